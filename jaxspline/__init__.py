@@ -1,0 +1,33 @@
+"""Differentiable splines in JAX, with R's answers."""
+
+from . import bases
+from .bases import (
+    RBF,
+    Basis,
+    BSpline,
+    CSpline,
+    Fourier,
+    ISpline,
+    MSpline,
+    Natural,
+    Piecewise,
+    Polynomial,
+    Spline,
+    Step,
+    TruncatedPower,
+)
+from .exceptions import (
+    ConvergenceWarning,
+    ExtrapolationWarning,
+    KnotWarning,
+    PrecisionWarning,
+    RankWarning,
+    UndefinedStatistic,
+)
+from .fitting.anova import Anova, anova
+from .fitting.closed_form import fit_moments
+from .fitting.fit import fit
+from .fitting.result import Fit
+from .solvers.least_squares import Status, least_squares
+from .solvers.moments import Moments, moments
+from .solvers.penalties import Lasso, Ridge, Smooth

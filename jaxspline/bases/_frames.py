@@ -1,0 +1,229 @@
+"""Frames: the well-conditioned functions that a model is solved and evaluated in.
+
+Every piecewise-polynomial family is a linear map of one `BSplineFrame`. The others are their own frame.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Protocol, TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..dispatch import Array, namespace, pad, room
+from ..kernels.bsplines import bernstein, nonzero, taylor, windows
+from ..kernels.pieces import Pieces, Table, tail_mask
+from ..kernels.search import take
+from ..kernels.sums import Extraction, Spans
+
+# A pytree that maps x to shape `x.shape + (curves,)`.
+Curves: TypeAlias = Callable[[Array], jax.Array]
+
+INTEGRAL = -1
+# Past this many spans times curves, a table for each curve costs more than it saves.
+_TABLE_ENTRIES = 4096
+
+
+class Frame(eqx.Module):
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of functions."""
+
+    @property
+    @abstractmethod
+    def one(self) -> np.ndarray:
+        """The coefficients of the constant 1, as a mask."""
+
+    @abstractmethod
+    def curves(self, coef: Array, order: int, rows: int) -> Curves:
+        """The derivative of that order, or the `INTEGRAL`, of each column of `coef`."""
+
+    def subspace(self) -> Array | None:
+        """Columns that span the model, or None if the whole frame does. Each row sums to 1."""
+        return None
+
+
+class BSplineFrame(Frame):
+    """The B-splines on a full knot vector.
+
+    Attributes:
+        tails: An extrapolation mode, or "periodic".
+        implied: Coefficients that the model fixes on the line between their neighbours, as a natural
+            spline does at each end.
+    """
+
+    t: Array
+    degree: int = eqx.field(static=True)
+    tails: str = eqx.field(static=True)
+    closed: str = eqx.field(static=True, default="left")
+    implied: tuple[int, ...] = eqx.field(static=True, default=())
+    cycle: int = eqx.field(static=True, default=0)
+
+    @property
+    def size(self) -> int:
+        return len(self.t) - self.degree - 1
+
+    @property
+    def one(self) -> np.ndarray:
+        return np.ones(self.size, bool)
+
+    @property
+    def breaks(self) -> Array:
+        return self.t[self.degree : self.size + 1]
+
+    @property
+    def span_index(self) -> np.ndarray:
+        return np.arange(self.size - self.degree, dtype=np.int32)
+
+    @property
+    def greville_gaps(self) -> Array:
+        """The steps in x between the vertices of the control polygon."""
+        return (self.t[self.degree + 1 : -1] - self.t[1 : self.size]) / max(self.degree, 1)
+
+    @property
+    def greville(self) -> Array:
+        """Where the vertices of the control polygon stand, measured from the first."""
+        return namespace(self).cumulative_sum(self.greville_gaps, include_initial=True)
+
+    @property
+    def free(self) -> np.ndarray:
+        """The coefficients that the others follow from."""
+        if self.cycle:
+            return np.unique(self.fold, return_index=True)[1]
+        return np.delete(np.arange(self.size), list(self.implied))
+
+    @property
+    def fold(self) -> np.ndarray:
+        """Which periodic column each B-spline belongs to. Column 0 starts at the left end, as in splines2."""
+        return (np.arange(self.size) - self.degree) % self.cycle
+
+    def subspace(self) -> Array | None:
+        xp = namespace(self)
+        if self.cycle:
+            return xp.asarray(self.fold[:, None] == np.arange(self.cycle), self.t.dtype)
+        if not self.implied:
+            return None
+        free, everyone, at = self.free, np.arange(self.size), self.greville
+        below = np.maximum(np.searchsorted(free, everyone, side="right") - 1, 0)
+        above = np.searchsorted(free, everyone)
+        share = ((at - at[free[below]]) / nonzero(at[free[above]] - at[free[below]]) * (above > below))[
+            :, None
+        ]
+        column = np.arange(len(free))
+        return (below[:, None] == column) * (1 - share) + (above[:, None] == column) * share
+
+    def windows(self, coef: Array) -> Array:
+        return windows(coef, self.degree + 1, self.span_index)
+
+    def pieces(self, local_coef: Array, order: int = 0) -> Pieces:
+        """The curves that have these windows."""
+        series = taylor(self.t, self.span_index, local_coef)
+        pieces = Pieces.from_series(self.breaks, series, self.tails, self.closed)
+        return pieces.integral() if order == INTEGRAL else pieces.derivative(order)
+
+    def identity(self, spans: int) -> Array:
+        """The windows that pick out each B-spline of a span."""
+        xp, size = namespace(self), self.degree + 1
+        return xp.broadcast_to(xp.eye(size, dtype=self.t.dtype)[:, None], (size, spans, size))
+
+    def local(self, order: int, rows: int) -> "Local":
+        return Local(self.pieces(self.identity(len(self.span_index)), order).table(rows))
+
+    def curves(self, coef: Array, order: int, rows: int) -> Curves:
+        if order == INTEGRAL or coef.shape[1] <= self.degree + 1 or coef.size <= _TABLE_ENTRIES:
+            return self.pieces(self.windows(coef), order).table(rows)
+        return _Combined(self.local(order, rows), pad(coef, room(self.size, (self, coef))))
+
+    def spans(self, rows: int) -> Spans:
+        return Spans.between(self.breaks, self.degree, rows, self.tails == "periodic", self.closed)
+
+    def extraction(self, edges: np.ndarray | None = None) -> Extraction:
+        """The B-splines in terms of the Bernstein sums on `edges`, which may refine the breaks."""
+        xp, last = namespace(self), self.size - self.degree - 1
+        if edges is None:
+            at, span = self.breaks, self.span_index
+        else:
+            at, span = edges, (np.searchsorted(self.breaks, edges[:-1], side="right") - 1).astype(np.int32)
+        inside = bernstein(self.t, self.degree, span, at[:-1], at[1:])
+        series = taylor(self.t, np.array([0, last]), self.identity(2))
+        # A tail's u is in units of the end span of `edges`, and the series is in those of the frame's.
+        ratio = xp.diff(at)[np.array([0, -1])] / xp.diff(self.breaks)[np.array([0, -1])]
+        powers = np.arange(self.degree + 1, dtype=self.t.dtype)
+        carried = ratio[:, None] ** powers[None] * tail_mask(self.tails, self.degree + 1)[None]
+        left, right = (series[:, end, end].T * carried[end, None] for end in (0, 1))
+        weights = xp.concatenate([left[None], inside, right[None]])
+        size = room(len(weights), self)
+        return Extraction(pad(np.concatenate([[0], span, [last]]).astype(np.int32), size), pad(weights, size))
+
+
+class Local(eqx.Module):
+    """Maps x to the first B-spline that is not zero there, and to the values of it and the next d."""
+
+    table: Table
+
+    def __call__(self, x: Array) -> tuple[jax.Array, jax.Array]:
+        values, piece = self.table.with_piece(x)
+        return (jnp.clip(piece, 1, self.table.search.count - 1) - 1) >> 1, values
+
+
+class _Combined(eqx.Module):
+    local: Local
+    coef: Array
+
+    def __call__(self, x: Array) -> jax.Array:
+        first, values = self.local(x)
+        return jnp.asarray(
+            sum(values[..., j, None] * take(self.coef, first + j) for j in range(values.shape[-1]))
+        )
+
+
+class Formula(Protocol):
+    def columns(self, x: Array, order: int) -> jax.Array:
+        """The constant, then the other functions."""
+        ...
+
+
+class FormulaFrame(Frame):
+    """Functions with no local support, the first of them constant. `extent` is where they matter."""
+
+    formula: Formula
+    extent: Array
+    columns: int = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        return self.columns
+
+    @property
+    def one(self) -> np.ndarray:
+        return np.arange(self.size) == 0
+
+    def curves(self, coef: Array, order: int, rows: int) -> Curves:
+        return FormulaCurves(self.formula, coef, order)
+
+
+class FormulaCurves(eqx.Module):
+    """Combinations of a formula's columns or, with no `coef`, the columns from `skip` on."""
+
+    formula: Formula
+    coef: Array | None
+    order: int = eqx.field(static=True)
+    skip: int = eqx.field(static=True, default=0)
+
+    def __call__(self, x: Array) -> jax.Array:
+        columns = self.formula.columns(x, self.order)[..., self.skip :]
+        if self.coef is None:
+            values = columns
+        elif self.coef.shape[1] == 1:
+            # Unlike a product, a sum fuses with the formula, and the columns are never stored.
+            values = (columns * jnp.expand_dims(self.coef[:, 0], range(x.ndim))).sum(-1, keepdims=True)
+        else:
+            values = columns @ self.coef
+        return jnp.where(jnp.isnan(x)[..., None], jnp.nan, values)
+
+
+def apply(curves: Curves, x: Array) -> jax.Array:
+    return curves(x)

@@ -1,0 +1,183 @@
+"""A basis with its coefficients."""
+
+from math import factorial
+from typing import TYPE_CHECKING, Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..dispatch import Array, is_traced, namespace, to_host
+from ..inputs import as_count, as_numbers, read, snap
+from ..kernels.pieces import finite
+from ..kernels.rows import map_rows
+from ..kernels.roots import invert
+from ._basis import Basis, check_basis
+from ._frames import INTEGRAL, Curves
+from ._knotted import KnotBasis
+from ._polynomial import Polynomial
+
+if TYPE_CHECKING:
+    from scipy.interpolate import PPoly
+
+
+@final
+class Spline(eqx.Module):
+    """The function `intercept + slope * x + basis(x) @ coef`, evaluated without the design matrix.
+
+    It is a pure Equinox module: it works under `jit`, `vmap` and `grad`, in x and in every array it holds.
+
+    Args:
+        basis: A placed basis.
+        coef: Shape (df,), or (df, curves) for many curves at once.
+        intercept: One number, or one a curve.
+        slope: One number, or one a curve.
+        level_tails: Hold constant a tail that would fall, which keeps a nonnegative curve so everywhere.
+
+    Example:
+        >>> from jaxspline import BSpline
+        >>> tent = Spline(BSpline(degree=1, knots=[1], boundary=(0, 2)), [0, 1, 0])
+        >>> tent([0.5, 1.0]), float(tent.integral(0, 2))
+        (array([0.5, 1. ]), 1.0)
+    """
+
+    basis: Basis
+    coef: Array
+    intercept: Array
+    slope: Array
+    level_tails: bool = eqx.field(static=True)
+
+    def __init__(
+        self, basis: Basis, coef: Any, intercept: Any = 0.0, slope: Any = 0.0, *, level_tails: bool = False
+    ) -> None:
+        check_basis(basis)
+        self.basis, self.coef, self.level_tails = basis, as_numbers("coef", coef), level_tails
+        self.intercept, self.slope = as_numbers("intercept", intercept), as_numbers("slope", slope)
+        if self.coef.ndim not in (1, 2) or len(self.coef) != basis.columns_count:
+            raise ValueError(
+                f"coef must have shape ({basis.df},) or ({basis.df}, curves); got {self.coef.shape}."
+            )
+        for name, value in ("intercept", self.intercept), ("slope", self.slope):
+            if value.shape not in ((), self.coef.shape[1:]):
+                raise ValueError(
+                    f"{name} must be one number, or one for each curve; got shape {value.shape}."
+                )
+
+    @classmethod
+    def from_frame(cls, basis: Basis, coef: Array, level_tails: bool = False) -> "Spline":
+        """The spline that has these coefficients in the basis's frame."""
+        basis = basis.stable_form()
+        model = basis.from_frame(coef.reshape(len(coef), -1)).reshape(-1, *coef.shape[1:])
+        zero = namespace(model).zeros_like(model[0])
+        intercept, slope = [*model[: basis.added], zero, zero][:2]
+        return cls(basis, model[basis.added :], intercept, slope, level_tails=level_tails)
+
+    def __call__(self, x: Any, derivative: int = 0) -> Array:
+        """The curve, or its derivative, at x: shape `x.shape`, with a last axis if there are many curves."""
+        values = snap(read("x", x), self.basis.boundary)
+        return self.basis.follow(_evaluate, (values,), (self,), order=as_count("derivative", derivative))
+
+    def integral(self, a: Any, b: Any) -> Array:
+        """The integral from a to b, which broadcast against each other."""
+        return self.basis.follow(_integrate, (as_numbers("a", a), as_numbers("b", b)), (self,))
+
+    def inverse(self, y: Any) -> Array:
+        """The x at which a monotone spline reaches y, or NaN if it never does.
+
+        On a flat stretch it is the left end, within the boundary. Gradients follow from f(x) = y, in y and in
+        every array of the spline. A spline that is not monotone is refused, unless it is being traced.
+        """
+        if self.coef.ndim > 1 or self.basis.boundary is None or self.basis.periodic:
+            raise ValueError("inverse needs one curve on a basis that has a boundary and no period.")
+        if not is_traced(self):
+            _check_monotone(to_host(self))
+        return self.basis.follow(_invert, (as_numbers("y", y),), (self,))
+
+    def to_scipy(self) -> "PPoly":
+        """The same function, tails included, as SciPy's piecewise polynomial."""
+        from scipy.interpolate import PPoly
+
+        basis, extrapolate = to_host(self.basis), True
+        if isinstance(basis, KnotBasis):
+            frame = basis.frame()
+            degree, breaks = frame.degree, np.unique(frame.breaks).astype(float)
+            length = breaks[-1] - breaks[0]
+            nudged = breaks + np.spacing(np.maximum(abs(breaks), length))
+            breaks[1:-1] = (nudged if frame.closed == "right" else breaks)[1:-1]
+            if frame.tails in ("periodic", "nan"):
+                extrapolate = frame.tails == "periodic" and "periodic"
+            else:
+                breaks = np.r_[breaks[0] - length, breaks[:-1], nudged[-1], breaks[-1] + length]
+        elif isinstance(basis, Polynomial):
+            degree, breaks = basis.degree, np.array([0.0, 1.0]) if basis.boundary is None else basis.boundary
+        else:
+            raise TypeError(
+                f"{type(basis).__name__} is not piecewise polynomial, so SciPy has no form for it."
+            )
+        if extrapolate == "periodic" and np.any(self.slope):
+            raise ValueError("A periodic spline with a slope has no form in SciPy. Set slope=0.")
+        terms = [self(breaks[:-1], k) / factorial(k) for k in range(max(degree, int(np.any(self.slope))) + 1)]
+        return PPoly(np.stack(terms[::-1]), breaks, extrapolate)
+
+    def evaluator(self, order: int, rows: int) -> "Evaluator":
+        """A pytree that evaluates this spline inside a kernel."""
+        xp, coef = namespace(self), self.coef.reshape(len(self.coef), -1)
+        line = xp.stack([xp.broadcast_to(term, coef.shape[1:]) for term in (self.intercept, self.slope)])
+        line = xp.stack([line[1], 0 * line[1]]) if order == 1 else line * (order == 0)
+        if not self.level_tails or not isinstance(self.basis, KnotBasis):
+            return Evaluator(self.basis.curves(coef, order, rows), line, self.coef.ndim == 1)
+        frame = self.basis.frame()
+        at = frame.breaks[0] + frame.greville[:, None]
+        whole = self.basis.to_frame(coef) + self.intercept + self.slope * at
+        pieces = frame.pieces(frame.windows(whole)).with_level_tails()
+        pieces = pieces.integral() if order == INTEGRAL else pieces.derivative(order)
+        return Evaluator(pieces.table(rows), 0 * line, self.coef.ndim == 1)
+
+
+class Evaluator(eqx.Module):
+    curves: Curves
+    line: Array
+    single: bool = eqx.field(static=True)
+
+    def __call__(self, x: Array) -> jax.Array:
+        intercept, slope = jnp.expand_dims(self.line, range(1, x.ndim + 1))
+        values = self.curves(x) + (intercept + slope * finite(x)[..., None])
+        return values[..., 0] if self.single else values
+
+
+def _evaluate(x: Array, spline: Spline, *, order: int) -> Array:
+    return map_rows(Evaluator.__call__, spline.evaluator(order, x.size), x, spline.coef.shape[1:])[()]
+
+
+def _integrate(a: Array, b: Array, spline: Spline) -> Array:
+    xp = namespace(a, b, spline)
+    ends = xp.stack(xp.broadcast_arrays(a, b))
+    low, high = _evaluate(ends, spline, order=INTEGRAL)
+    if spline.level_tails:
+        return high - low
+    a, b = ends[..., None] if spline.coef.ndim == 2 else ends
+    intercept, slope = (xp.broadcast_to(term, high.shape) for term in (spline.intercept, spline.slope))
+    return high - low + (b - a) * (intercept + slope * (a + b) / 2)
+
+
+def _invert(y: Array, spline: Spline) -> Array:
+    return map_rows(invert, (spline.evaluator(0, 0), spline.basis.boundary), y)[()]
+
+
+def _check_monotone(spline: Spline) -> None:
+    values = spline(fine_grid(spline.basis))
+    steps, slack = np.diff(values), 100 * np.finfo(spline.coef.dtype).eps * abs(values).max()
+    if steps.min() < -slack and steps.max() > slack:
+        raise ValueError(
+            'inverse needs a monotone spline, and this one turns. Fit it with shape="increasing".'
+        )
+
+
+def fine_grid(basis: Basis, extent: Array | None = None, points: int = 512) -> np.ndarray:
+    """Sorted x that resolve every span of a basis, over `extent` or else the boundary."""
+    low, high = np.asarray(basis.boundary if extent is None else extent, float)
+    knots = np.asarray(basis.knots, float)
+    breaks = np.unique(np.r_[low, knots[(knots > low) & (knots < high)], high])
+    share = np.linspace(0, 1, max(points, 8 * basis.columns_count) // (len(breaks) - 1) + 1, endpoint=False)
+    return np.r_[(breaks[:-1, None] + np.diff(breaks)[:, None] * share).ravel(), high]

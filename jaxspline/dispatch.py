@@ -1,0 +1,132 @@
+"""Results follow the data: the one place that tells host arrays from JAX arrays.
+
+Algebra on knots is written once, against `namespace`. On the host it runs in NumPy and compiles nothing;
+under a trace it runs in JAX. Work on rows, and every solver, is a jitted `kernel` either way.
+"""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, wraps
+from types import ModuleType
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+import jax
+import jax.core
+import jax.numpy as jnp
+import numpy as np
+
+Array: TypeAlias = jax.Array | np.ndarray
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def is_jax(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def namespace(*trees: Any) -> ModuleType:
+    return jnp if is_jax(trees) else np
+
+
+def to_host(tree: T) -> T:
+    return jax.tree.map(np.asarray, tree)
+
+
+def constant(array: Array) -> Array:
+    """The same values, which gradients do not pass through."""
+    return jax.lax.stop_gradient(array) if isinstance(array, jax.Array) else array
+
+
+def replace(module: T, **fields: Any) -> T:
+    """A copy of a frozen module with some fields changed. Its checks do not run again."""
+    changed = copy.copy(module)
+    vars(changed).update(fields)
+    return changed
+
+
+@contextmanager
+def double_precision() -> Iterator[None]:
+    """Run JAX in float64, and at once: outside any trace that the caller has open."""
+    # `ensure_compile_time_eval` would also compile every constant inside each kernel on its own.
+    with jax.enable_x64(True), jax.core.eval_context():
+        yield
+
+
+@cache
+def jitted(function: Callable[..., T], static: tuple[str, ...] = ()) -> Callable[..., T]:
+    """`jax.jit`, with full precision in every product: NVIDIA cards otherwise use TF32."""
+
+    @wraps(function)
+    def precise(*args: Any, **options: Any) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **options)
+
+    return jax.jit(precise, static_argnames=static)
+
+
+def kernel(function: Callable[P, T]) -> Callable[P, T]:
+    """Jit a function, with its keyword arguments static. Host arrays go in and out as NumPy float64."""
+
+    @wraps(function)
+    def call(*args: P.args, **static: P.kwargs) -> T:
+        compiled = jitted(function, tuple(static))
+        if is_jax(args):
+            return compiled(*args, **static)
+        with double_precision():
+            return to_host(compiled(*args, **static))
+
+    return call
+
+
+def follow_data(
+    function: Callable[..., T], data: Any, parameters: Any, check: Callable[[np.dtype], None], **static: Any
+) -> T:
+    """Call `function(*data, *parameters, **static)` where the data are, in the data's precision.
+
+    `check` may refuse the dtype that the parameters are about to be narrowed to.
+    """
+    if not is_jax(data) and not is_traced(parameters):
+        return function(*data, *jax.tree.map(lambda leaf: np.asarray(leaf, float), parameters), **static)
+    leaders = jax.tree.leaves(data if is_jax(data) else parameters)
+    wanted = jnp.result_type(float, *(leaf for leaf in leaders if isinstance(leaf, jax.Array)))
+    # Half precision cannot place x among knots, so it is only a format for what goes in and out.
+    working = jnp.promote_types(wanted, jnp.float32)
+    check(working)
+    result = jitted(function, tuple(static))(*cast((*data, *parameters), working), **static)
+    return result.astype(wanted) if isinstance(result, jax.Array) else result  # pyright: ignore[reportReturnType]
+
+
+def cast(tree: T, dtype: Any) -> T:
+    def one(leaf: Any) -> Array:
+        return leaf.astype(dtype) if isinstance(leaf, jax.Array) else np.asarray(leaf, dtype)
+
+    return jax.tree.map(one, tree)
+
+
+def bucket(size: int) -> int:
+    """The next of a few fixed sizes, so that a new count of knots seldom compiles anything."""
+    power = max(32, 1 << (size - 1).bit_length())
+    return 3 * power // 4 if power > 32 and size <= 3 * power // 4 else power
+
+
+def pad(array: Array, *sizes: int | None, fill: float = 0) -> Array:
+    """Grow the leading axes to `sizes`; None leaves an axis alone."""
+    shape = tuple(size or old for size, old in zip(sizes, array.shape, strict=False))
+    shape += array.shape[len(sizes) :]
+    if isinstance(array, jax.Array):
+        return jnp.pad(
+            array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)], constant_values=fill
+        )
+    padded = np.full(shape, fill, array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
+
+
+def room(size: int, like: Any) -> int:
+    """The size to pad to. A trace compiles for its own shapes anyway, so only the host uses buckets."""
+    return size if is_jax(like) else bucket(size)

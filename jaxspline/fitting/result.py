@@ -1,0 +1,199 @@
+"""A fitted curve."""
+
+from typing import TYPE_CHECKING, Any, Literal, final
+
+import equinox as eqx
+import numpy as np
+
+from ..bases import Basis, Spline
+from ..bases._basis import show
+from ..bases._spline import fine_grid
+from ..dispatch import Array, is_jax, is_traced, namespace
+from ..exceptions import ExtrapolationWarning, UndefinedStatistic, warn
+from ..inputs import Labels, as_count, read, snap
+from ..solvers.families import FAMILIES
+from ..solvers.lasso import Path
+from ..solvers.least_squares import model_coef
+from ..solvers.penalties import Penalty
+from ..solvers.shapes import Shape
+from .errors import NULL_TOLERANCE, Errors, FrameErrors, simultaneous_critical, unit_errors
+from .statistics import Estimator, Regression, Scores, check_interval
+from .summary import Text, describe
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@final
+class Fit(Regression):
+    """A spline and its statistics. It holds NumPy float64 arrays, and none of the rows.
+
+    Attributes:
+        spline: The curve on the link scale, as a pure Equinox module.
+        basis: The placed basis that `coef` refers to.
+        penalty: The penalty that was used, with its lam filled in.
+        shape: The shapes that the curve keeps.
+        domain: Where the fit interpolates: the boundary, or the range of x for a basis without one.
+    """
+
+    spline: Spline
+    basis: Basis
+    coef: np.ndarray
+    scores: Scores
+    errors: Errors | None
+    domain: np.ndarray
+    estimator: Estimator = eqx.field(static=True, default="plain")
+    penalty: Penalty | None = None
+    shape: Shape = eqx.field(static=True, default=())
+    family: str = eqx.field(static=True, default="gaussian")
+    labels: Labels = eqx.field(default=Labels())
+    converged: bool = eqx.field(static=True, default=True)
+    # What only some fitters produce: "history", "path", "coef_root", "knot_se", "slopes" and "slope_se".
+    extras: dict[str, Any] = eqx.field(default_factory=dict)
+    notes: tuple[str, ...] = eqx.field(static=True, default=())
+
+    def __call__(self, x: Any, derivative: int = 0, **options: Any) -> Array:
+        """The same as `predict`."""
+        return self.predict(x, derivative, **options)
+
+    def predict(
+        self,
+        x: Any,
+        derivative: int = 0,
+        scale: Literal["response", "link"] = "response",
+        *,
+        offset: Any = None,
+    ) -> Array:
+        """The fitted mean at x, or its derivative. `offset` is that of the new rows, and is 0 if not given."""
+        x = self._read(x)
+        if not derivative:
+            return self._respond(self.spline(x), scale, offset)
+        if FAMILIES[self.family].link == "identity" or scale == "link":
+            return self._respond(self.spline(x, derivative), scale, None)
+        as_count("derivative on the response scale", derivative, 0, 2)
+        mean, slope = self._respond(self.spline(x), scale, offset), self.spline(x, 1)
+        first, second = (
+            (mean, mean) if self.family != "binomial" else (mean - mean**2, (mean - mean**2) * (1 - 2 * mean))
+        )
+        return first * slope if derivative == 1 else second * slope**2 + first * self.spline(x, 2)
+
+    def se(self, x: Any, derivative: int = 0) -> Array:
+        """The standard error of the curve or its derivative, on the link scale. Infinite where the data say nothing."""
+        return self._se(self._read(x), as_count("derivative", derivative))
+
+    def interval(
+        self,
+        x: Any,
+        level: float = 0.95,
+        kind: Literal["confidence", "prediction", "simultaneous"] = "confidence",
+        *,
+        weights: Any = None,
+        offset: Any = None,
+    ) -> tuple[Array, Array]:
+        """`(lower, upper)` on the scale of the response.
+
+        Args:
+            x: Where.
+            level: The coverage.
+            kind: "confidence" covers the curve at each x, "prediction" a new row, and "simultaneous" the
+                whole curve over the domain at once.
+            weights: Those of the new rows, for prediction limits.
+            offset: That of the new rows.
+        """
+        check_interval(level, kind)
+        x, critical = self._read(x), None
+        se = self._se(x, 0)
+        if kind == "simultaneous" and self.errors is not None:
+            grid = fine_grid(self.basis, self.domain)
+            critical = simultaneous_critical(
+                self.errors, grid, level, self._reference_df, max(self.rank, int(self.edf))
+            )
+        lower, upper = self._band(self.spline(x), se, level, kind, weights, critical)
+        if "nonnegative" in self.shape and kind != "prediction":
+            lower = namespace(lower).maximum(lower, 0)
+        return self._respond(lower, "response", offset), self._respond(upper, "response", offset)
+
+    def summary(self) -> Text:
+        """The coefficients and the statistics, as text."""
+        return describe(self)
+
+    def plot(self, x: Any = None, y: Any = None, ax: "Axes | None" = None) -> "Axes":
+        """Draw the curve with its 95% band and its knots, over the data if they are given."""
+        from ..plotting import plot_fit
+
+        return plot_fit(self, x, y, ax)
+
+    @property
+    def knots(self) -> np.ndarray:
+        return np.asarray(self.basis.knots)
+
+    @property
+    def lam(self) -> float:
+        """The weight of the penalty; 0 without one."""
+        return 0.0 if self.penalty is None or self.penalty.lam is None else float(self.penalty.lam)
+
+    @property
+    def history(self) -> np.ndarray:
+        """The objective at each step of `fit_gradient`."""
+        return self._extra("history", "fit_gradient")
+
+    @property
+    def path(self) -> Path:
+        """The lasso's solutions over all lam."""
+        return self._extra("path", "a Lasso penalty")
+
+    @property
+    def knot_se(self) -> np.ndarray:
+        """The standard error of each estimated knot."""
+        return self.sigma * self._extra("knot_se", "fit_knots")
+
+    @property
+    def coef_names(self) -> list[str]:
+        added = len(self.coef) - self.basis.columns_count
+        return ["(Intercept)", self.labels.x][:added] + self.basis.column_names(self.labels.x)
+
+    def __repr__(self) -> str:
+        parts = [repr(self.basis), *([repr(self.penalty)] if self.penalty else [])]
+        parts += [f"shape={self.shape}"] * bool(self.shape) + [f'family="{self.family}"'] * (
+            self.family != "gaussian"
+        )
+        return f"Fit({', '.join(parts)}, n={self.n}, edf={self.edf:.4g}, deviance={self.deviance:.6g})"
+
+    def _extra(self, name: str, source: str) -> Any:
+        if name not in self.extras:
+            raise UndefinedStatistic(f"This fit has no {name}, which comes from {source}.")
+        return self.extras[name]
+
+    def _read(self, x: Any) -> Array:
+        values = snap(read("x", x), self.basis.boundary)
+        values = values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values
+        if not (is_jax(values) or is_traced(self.domain) or self.basis.periodic):
+            low, high = self.domain
+            if (
+                np.fmin.reduce(values, None, initial=low) < low
+                or np.fmax.reduce(values, None, initial=high) > high
+            ):
+                outside = int(((values < low) | (values > high)).sum())
+                warn(
+                    f"{outside:,} of x lie outside {show(self.domain)}, where the fit extrapolates.",
+                    ExtrapolationWarning,
+                )
+        return values
+
+    def _se(self, x: Array, order: int) -> Array:
+        self._check_errors()
+        unit, xp = self.basis.follow(unit_errors, (x,), (self.errors,), order=order), namespace(x)
+        return unit * self.sigma if self.sigma else xp.where(xp.isfinite(unit), 0, unit)
+
+    def _coef_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        self._check_errors()
+        if "coef_root" in self.extras:
+            return self.extras["coef_root"], np.zeros(len(self.coef), bool)
+        if not isinstance(self.errors, FrameErrors):
+            raise UndefinedStatistic(
+                "A smoothing spline's coefficients have an n-by-n covariance. Use se() for the curve."
+            )
+        root, null = self.errors.root, self.errors.null
+        rows = np.asarray(model_coef(self.basis, self.penalty, root))
+        moved = 0 if null is None else np.linalg.norm(model_coef(self.basis, self.penalty, null), axis=1)
+        return rows, moved > NULL_TOLERANCE * np.linalg.norm(rows, axis=1)

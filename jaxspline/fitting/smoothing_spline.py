@@ -1,0 +1,197 @@
+"""The classical smoothing spline, with a knot at every distinct x."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.polynomial import Chebyshev
+
+from ..bases import Basis, Natural, Spline
+from ..bases._frames import Curves
+from ..dispatch import Array, bucket, pad, replace, room, to_host
+from ..exceptions import UndefinedStatistic
+from ..inputs import Rows
+from ..kernels.search import Search, locate, prepare_search, take
+from ..solvers.kalman import Belief, Series, beliefs, criteria
+from ..solvers.penalties import Penalty, Smooth
+from ..solvers.shapes import Shape
+from ..solvers.smoothing import gcv_score
+from .closed_form import check_df_reached
+from .errors import Errors
+from .result import Fit
+from .statistics import Scores
+
+# How many lams one sweep over the rows tries.
+_LANES = 16
+
+
+def is_smoothing_spline(basis: Basis, penalty: Penalty | None, shape: Shape, extent: np.ndarray) -> bool:
+    if not (isinstance(basis, Natural) and basis.spacing == "all" and isinstance(penalty, Smooth)) or shape:
+        return False
+    covered = basis.boundary is None or (basis.boundary[0] <= extent[0] and extent[1] <= basis.boundary[1])
+    return bool(covered) and (penalty.order, penalty.kind) == (2, "derivative")
+
+
+def fit_smoothing_spline(rows: Rows, basis: Natural, penalty: Smooth) -> Fit:
+    x, y, weights = to_host(rows[:3])
+    weights = np.ones(len(x)) if weights is None else weights.astype(float)
+    order = np.argsort(x)
+    order = order[weights[order] > 0]
+    x, y, weights = x[order].astype(float), y[order].astype(float), weights[order]
+    center = np.average(y, weights=weights)
+    y, first = y - center, np.flatnonzero(np.diff(x, prepend=-np.inf))
+    at, totals = x[first], np.add.reduceat(weights, first)
+    means = np.add.reduceat(weights * y, first) / totals
+    within, tss = (
+        weights @ (y - np.repeat(means, np.diff(first, append=len(x)))) ** 2,
+        weights @ y**2 * (np.ptp(y) > 0),
+    )
+
+    # On the unit interval and with weights near 1, nothing overflows and one range of lam suits all data.
+    length, typical = at[-1] - at[0], totals.mean()
+    unit, steps = length**3 * typical, np.diff(at) / length
+    forward = _padded(steps, means, totals / typical)
+    if penalty.lam is None:
+        lam = _choose_lam(forward, len(at), len(x), within / typical, tss / typical, penalty)
+    else:
+        lam = np.maximum(penalty.lam / unit, 1e-60)
+    before = Belief(*beliefs(forward, lam)[: len(at)].T)
+    after = Belief(
+        *beliefs(_padded(steps[::-1], means[::-1], totals[::-1] / typical), lam)[: len(at)][::-1].T
+    )
+    ahead = Belief(*(np.r_[part[1:], 0] for part in after)).advance(np.r_[steps, 0], lam)[0]
+    both = before.meet(ahead)
+    value, slope = both.level + both.lever * both.slope, both.slope
+    edf = (totals / typical) @ (1 / both.level_weight + both.lever**2 / both.slope_weight)
+    if penalty.df is not None:
+        check_df_reached(float(penalty.df), float(edf))
+
+    placed = replace(basis, knots=at[1:-1], boundary=at[[0, -1]])
+    spline = Spline.from_frame(placed, _bspline_coef(steps, value, slope) + center)
+    errors = SmootherErrors(
+        at,
+        np.stack([before[k] for k in (0, 1, 3)]),
+        np.stack([after[k] for k in (0, 1, 3)]),
+        np.asarray(lam),
+        np.asarray(typical),
+    )
+    return Fit(
+        spline=spline,
+        basis=placed,
+        coef=np.r_[[spline.intercept] * placed.added, spline.coef],
+        scores=Scores.gaussian(
+            len(x), len(at), edf, within + totals @ (means - value) ** 2, tss, np.log(weights).sum()
+        ),
+        errors=errors,
+        domain=np.asarray(placed.boundary if basis.boundary is None else basis.boundary),
+        estimator="penalised",
+        penalty=replace(penalty, lam=np.asarray(lam * unit)) if penalty.lam is None else penalty,
+        labels=rows.labels,
+    )
+
+
+def _padded(steps: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Series:
+    size = max(1024, bucket(len(y)))
+    return Series(pad(np.r_[0, steps], size), pad(y, size), pad(weights, size))
+
+
+def _choose_lam(
+    series: Series, distinct: int, n: int, within: float, tss: float, penalty: Smooth
+) -> np.ndarray:
+    by = penalty.by if penalty.df is None else "df"
+
+    def score(log_lams: np.ndarray) -> np.ndarray:
+        parts = [
+            criteria(series, lanes, by="reml" if by == "reml" else "gcv")
+            for lanes in log_lams.reshape(-1, _LANES)
+        ]
+        cost, second = np.concatenate(parts, axis=1)
+        cost = np.maximum(cost, 0) + within + 1e-14 * tss + 1e-150
+        if penalty.df is not None:
+            return np.log(second / penalty.df) ** 2
+        return (n - 2) * np.log(cost) + second if by == "reml" else np.asarray(gcv_score(cost, n - second))
+
+    # From interpolation to a straight line. Small data can afford a finer search of a wider range.
+    sweeps = int(np.clip(200_000 // distinct, 2, 16))
+    low = -3 * np.log(distinct) - (8 if sweeps == 2 else 24)
+    return np.exp(_minimise(score, np.linspace(np.log(distinct) + 10, low, sweeps * _LANES)))
+
+
+def _minimise(score: Callable[[np.ndarray], np.ndarray], grid: np.ndarray) -> np.ndarray:
+    """The first best point of the grid, sharpened on a polynomial through one more sweep."""
+    values = score(grid)
+    best = int(np.argmax(values <= values.min() + 1e-9))
+    if best in (0, len(grid) - 1) or not np.isfinite(values[best + 1]):
+        return grid[best]
+    curve = Chebyshev.interpolate(score, _LANES - 1, domain=[grid[best + 1], grid[best - 1]])
+    turns = np.r_[grid[best], np.clip(curve.deriv().roots().real, grid[best + 1], grid[best - 1])]
+    return turns[np.argmin(curve(turns))]
+
+
+def _bspline_coef(steps: np.ndarray, value: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    """From the value and the slope at each knot. Curvature is read off the longer side, where it is exact."""
+    left, right, chord = np.r_[0, steps], np.r_[steps, 0], np.diff(value) / steps
+    from_right = np.r_[(6 * chord - 4 * slope[:-1] - 2 * slope[1:]) / steps, 0]
+    from_left = np.r_[0, (2 * slope[:-1] + 4 * slope[1:] - 6 * chord) / steps]
+    inner = (
+        value + slope * (right - left) / 3 - np.where(right > left, from_right, from_left) * left * right / 6
+    )
+    return np.r_[value[0], inner, value[-1]]
+
+
+class SmootherErrors(Errors):
+    """Wahba's Bayesian errors at any x, from the beliefs at the knots on either side of it.
+
+    Attributes:
+        before: The level weight, lever and slope weight at each knot, from the rows up to it.
+        after: The same from the rows from it on.
+        lam: On the unit interval, for weights that were divided by `typical`.
+    """
+
+    at: Array
+    before: Array
+    after: Array
+    lam: Array
+    typical: Array
+
+    def sources(self, order: int, rows: int) -> tuple[Curves, int]:
+        if order > 1:
+            raise UndefinedStatistic(
+                "A smoothing spline's prior gives its second derivative no finite error. Use BSpline(degree=5)."
+            )
+        size = room(len(self.at) + 1, self)
+        padded = replace(
+            self,
+            at=pad(self.at, size),
+            before=pad(self.before, None, size),
+            after=pad(self.after, None, size),
+        )
+        return _SmootherSources(padded, prepare_search(self.at, rows), order), 2
+
+
+class _SmootherSources(eqx.Module):
+    errors: SmootherErrors
+    search: Search
+    order: int = eqx.field(static=True)
+
+    def __call__(self, x: Array) -> jax.Array:
+        errors, span = self.errors, locate(self.search, x)
+        length = self.search.ends[1] - self.search.ends[0]
+
+        def carried(states: Array, knot: Array) -> Belief:
+            known = (knot >= 0) & (knot < self.search.count)
+            knot = jnp.clip(knot, 0, self.search.count - 1)
+            level_weight, lever, slope_weight = (take(part, knot) * known for part in states)
+            distance = jnp.abs(x - take(errors.at, knot)) / length
+            return Belief(level_weight, lever, 0 * lever, slope_weight, 0 * lever).advance(
+                distance, errors.lam
+            )[0]
+
+        both = carried(errors.before, span - 1).meet(carried(errors.after, span))
+        slope, level = (
+            jax.lax.rsqrt(both.slope_weight * errors.typical),
+            jax.lax.rsqrt(both.level_weight * errors.typical),
+        )
+        return jnp.stack([slope / length, 0 * level] if self.order else [both.lever * slope, level], -1)

@@ -1,0 +1,253 @@
+"""The statistics that every fitted model reports, whatever its predictors."""
+
+from abc import abstractmethod
+from os import PathLike
+from typing import Any, Literal, NamedTuple
+
+import equinox as eqx
+import numpy as np
+import scipy
+
+from ..dispatch import Array, is_traced, namespace
+from ..exceptions import UndefinedStatistic
+from ..inputs import as_numbers, check_choice
+from ..solvers.families import FAMILIES
+
+# Why a fit's estimator rules out standard errors, and classical tests.
+_NO_ERRORS = {
+    "lasso": "the lasso chose its terms from the same data. Refit them without a penalty, or bootstrap",
+    "loss": "it was not fitted by least squares or likelihood. Bootstrap the fit instead",
+}
+_NO_TESTS = _NO_ERRORS | {
+    "penalised": "a penalty biases the coefficients. Use interval() for the curve",
+    "shaped": "constrained coefficients are not normally distributed. Use interval() for the curve",
+    "free knots": "the knots were estimated, and vanish when a coefficient is zero. Compare fits by bic",
+}
+Estimator = Literal["plain", "penalised", "shaped", "free knots", "lasso", "loss"]
+
+
+class Scores(NamedTuple):
+    """The sums that the statistics follow from. `pearson` is the weighted sum of squared Pearson residuals."""
+
+    n: Any
+    rank: Any
+    edf: Any
+    rss: Any
+    deviance: Any
+    null_deviance: Any
+    pearson: Any
+    loglik: Any
+
+    @classmethod
+    def of(cls, *values: Any) -> "Scores":
+        return cls(*(np.asarray(value, float) for value in values))
+
+    @classmethod
+    def gaussian(cls, n: Any, rank: Any, edf: Any, rss: Any, tss: Any, log_weight: Any) -> "Scores":
+        # Residuals below rounding are all alike, so exact fits get equal, finite scores.
+        floor = 1e-26 * tss + 1e-290
+        loglik = (log_weight - n * (np.log(2 * np.pi * max(rss, floor) / n) + 1)) / 2
+        return cls.of(n, rank, edf, rss, rss, tss, rss, loglik)
+
+
+class Regression(eqx.Module):
+    """What `Fit` and `AdditiveFit` share.
+
+    A statistic that theory does not give for a fit raises `UndefinedStatistic` with the reason.
+
+    Attributes:
+        coef: The coefficients, with any added constant first.
+        family: The response's distribution.
+        converged: False if an iterative fit ran out of steps.
+    """
+
+    coef: eqx.AbstractVar[np.ndarray]
+    scores: eqx.AbstractVar[Scores]
+    family: eqx.AbstractVar[str]
+    estimator: eqx.AbstractVar[Estimator]
+    converged: eqx.AbstractVar[bool]
+
+    @property
+    @abstractmethod
+    def coef_names(self) -> list[str]:
+        """A name for each coefficient."""
+
+    @abstractmethod
+    def _coef_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """A root of the coefficients' covariance at unit noise, and which of them the data leave open."""
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fit to one file, which `load` opens."""
+        from ..storage import save
+
+        save(self, path)
+
+    @property
+    def n(self) -> int:
+        """The number of rows of positive weight."""
+        return int(self.scores.n)
+
+    @property
+    def rank(self) -> int:
+        """How many coefficients the data determine."""
+        return int(self.scores.rank)
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom, counting the constant and each free knot."""
+        return float(self.scores.edf)
+
+    @property
+    def df_resid(self) -> float:
+        return max(self.n - self.edf, 0.0)
+
+    @property
+    def rss(self) -> float:
+        """The weighted sum of squared residuals, on the scale of the response."""
+        return float(self.scores.rss)
+
+    @property
+    def deviance(self) -> float:
+        return float(self.scores.deviance)
+
+    @property
+    def saturated(self) -> bool:
+        """Whether the fit has used up every row."""
+        return self.df_resid < 1e-6
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard error: the root of the dispersion, which is 1 for binomial and Poisson."""
+        if FAMILIES[self.family].known_scale:
+            return 1.0
+        return float(np.sqrt(self.scores.pearson / self._spare_rows("sigma")))
+
+    @property
+    def r2(self) -> float:
+        """The share of the deviance about a constant that the fit explains."""
+        if self.scores.null_deviance <= 0:
+            raise UndefinedStatistic("r2 is undefined, because y is constant.")
+        return float(1 - self.deviance / self.scores.null_deviance)
+
+    @property
+    def adj_r2(self) -> float:
+        return 1 - (1 - self.r2) * (self.n - 1) / self._spare_rows("adj_r2")
+
+    @property
+    def loglik(self) -> float:
+        """As R's `logLik`."""
+        if self.estimator == "loss":
+            raise UndefinedStatistic(
+                "loglik, aic and bic are undefined for a fit to another loss. Use cross_validate."
+            )
+        return float(self.scores.loglik)
+
+    @property
+    def aic(self) -> float:
+        """As R's `AIC`, which counts sigma as a parameter. It is infinite for a saturated Gaussian fit."""
+        return self._information(2)
+
+    @property
+    def bic(self) -> float:
+        """As R's `BIC`."""
+        return self._information(float(np.log(self.n)))
+
+    @property
+    def gcv(self) -> float:
+        """n * deviance / (n - edf)^2."""
+        return np.inf if self.saturated else self.n * self.deviance / self.df_resid**2
+
+    @property
+    def cov(self) -> np.ndarray:
+        """The covariance of `coef`; Bayesian under a penalty. Undetermined ones have infinite variance."""
+        root, undetermined = self._coef_rows()
+        cov = self.sigma**2 * root @ root.T
+        cov[undetermined] = cov[:, undetermined] = np.nan
+        cov[undetermined, undetermined] = np.inf
+        return cov
+
+    @property
+    def coef_se(self) -> np.ndarray:
+        root, undetermined = self._coef_rows()
+        return np.where(undetermined, np.inf, self.sigma * np.linalg.norm(root, axis=1))
+
+    @property
+    def t_values(self) -> np.ndarray:
+        self._check_tests("t_values and p_values are")
+        se = self.coef_se
+        with np.errstate(divide="ignore"):
+            return np.divide(self.coef, se, out=np.zeros_like(se), where=self.coef != 0)
+
+    @property
+    def p_values(self) -> np.ndarray:
+        """Two-sided, for each coefficient being zero."""
+        return 2 * scipy.special.stdtr(self._reference_df, -abs(self.t_values))
+
+    @property
+    def f_statistic(self) -> float:
+        """The F statistic against a constant."""
+        self._check_tests("f_statistic is")
+        if FAMILIES[self.family].known_scale or self.rank < 2 or self.scores.null_deviance <= 0:
+            raise UndefinedStatistic(
+                "f_statistic needs an estimated scale, a varying y and more than a constant. See anova."
+            )
+        explained = max(self.scores.null_deviance - self.deviance, 0) / (self.edf - 1)
+        return float(explained / self.sigma**2) if self.sigma else np.inf
+
+    @property
+    def f_p_value(self) -> float:
+        return float(scipy.special.fdtrc(self.edf - 1, self.df_resid, self.f_statistic))
+
+    @property
+    def _reference_df(self) -> float:
+        """Of the t distribution that estimates are judged against; a normal one if the scale is known."""
+        return np.inf if FAMILIES[self.family].known_scale else self._spare_rows("an interval or a test")
+
+    def _spare_rows(self, statistic: str) -> float:
+        if self.saturated:
+            raise UndefinedStatistic(
+                f"{statistic} is undefined: the fit uses up all {self.n} rows. Use a smaller basis."
+            )
+        return self.df_resid
+
+    def _information(self, cost: float) -> float:
+        has_scale = not FAMILIES[self.family].known_scale
+        return np.inf if has_scale and self.saturated else -2 * self.loglik + cost * (self.edf + has_scale)
+
+    def _check_tests(self, subject: str) -> None:
+        if self.estimator in _NO_TESTS:
+            raise UndefinedStatistic(f"{subject} undefined for this fit: {_NO_TESTS[self.estimator]}.")
+
+    def _check_errors(self) -> None:
+        if self.estimator in _NO_ERRORS:
+            raise UndefinedStatistic(
+                f"Standard errors are undefined for this fit: {_NO_ERRORS[self.estimator]}."
+            )
+
+    def _respond(self, eta: Array, scale: str, offset: Any) -> Array:
+        check_choice("scale", scale, ("response", "link"))
+        eta = eta if offset is None else eta + as_numbers("offset", offset)
+        return eta if scale == "link" else FAMILIES[self.family].mean(eta)
+
+    def _band(
+        self, eta: Array, se: Array, level: float, kind: str, weights: Any, critical: float | None = None
+    ) -> tuple[Array, Array]:
+        if kind == "prediction":
+            if self.family != "gaussian":
+                raise UndefinedStatistic(
+                    f'A {self.family} response has no normal prediction limits. Use kind="confidence".'
+                )
+            weights = as_numbers("weights", 1.0 if weights is None else weights)
+            if not is_traced(weights) and not (weights > 0).all():
+                raise ValueError("weights of new rows must be above 0.")
+            se = namespace(se, weights).sqrt(se**2 + self.sigma**2 / weights)
+        elif weights is not None:
+            raise ValueError('weights= applies only to kind="prediction".')
+        reach = se * (critical or float(scipy.special.stdtrit(self._reference_df, (1 + level) / 2)))
+        return eta - reach, eta + reach
+
+
+def check_interval(level: float, kind: str) -> None:
+    check_choice("kind", kind, ("confidence", "prediction", "simultaneous"))
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level}.")

@@ -1,0 +1,139 @@
+"""Fits as text."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..exceptions import UndefinedStatistic
+from ..solvers.families import FAMILIES
+from .statistics import Regression
+
+if TYPE_CHECKING:
+    from .result import Fit
+
+
+class Text(str):
+    """A string that shows itself unquoted at a prompt."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """Names flush left and numbers flush right. NaN is left blank."""
+    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    justified = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
+    return "\n".join("  ".join(row).rstrip() for row in justified)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return value if value.isprintable() else repr(value)
+    return "" if np.isnan(value) else f"{value:.6g}"
+
+
+def p_value(p: float) -> str:
+    return "" if np.isnan(p) else "<2e-16" if p < 2e-16 else f"{p:.3g}"
+
+
+def if_defined(*lines: Callable[[], str]) -> list[str]:
+    found = []
+    for line in lines:
+        try:
+            found.append(line())
+        except UndefinedStatistic:
+            continue
+    return found
+
+
+def coefficient_table(
+    names: Sequence[str], coef: np.ndarray, se: np.ndarray, t: np.ndarray, p: np.ndarray, z: bool
+) -> str:
+    letter = "z" if z else "t"
+    rows = zip(names, coef, se, (f"{value:.3f}" for value in t), map(p_value, p), strict=True)
+    return table(["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)"], rows)
+
+
+def closing_lines(fit: Regression) -> list[str]:
+    if fit.family == "gaussian":
+        lines = if_defined(
+            lambda: (
+                f"Residual standard error: {fit.sigma:.4g} on {round(fit.df_resid, 2):.10g} degrees of freedom"
+            ),
+            lambda: f"Multiple R-squared: {fit.r2:.4g},  Adjusted R-squared: {fit.adj_r2:.4g}",
+            lambda: (
+                f"F-statistic: {fit.f_statistic:.4g} on {fit.rank - 1} and {fit.n - fit.rank} DF,  "
+                f"p-value: {p_value(fit.f_p_value)}"
+            ),
+        )
+    else:
+        lines = if_defined(
+            lambda: (
+                f"Deviance: {fit.deviance:.6g} on {round(fit.df_resid, 2):.10g} degrees of freedom,  "
+                f"null deviance: {fit.scores.null_deviance:.6g}"
+            ),
+            lambda: f"Deviance explained: {fit.r2:.4g},  dispersion: {fit.sigma**2:.4g}",
+        )
+    lines += if_defined(lambda: f"AIC: {fit.aic:.2f},  BIC: {fit.bic:.2f},  GCV: {fit.gcv:.6g}")
+    return lines + ["The fit did not converge."] * (not fit.converged)
+
+
+def heading(fit: Regression, response: str, predictors: Iterable[str]) -> str:
+    family = "" if fit.family == "gaussian" else f",  {fit.family} with {FAMILIES[fit.family].link} link"
+    return f"{_cell(response)} ~ {' + '.join(map(_cell, predictors))}{family},  n = {fit.n:,},  edf = {fit.edf:.4g}"
+
+
+def describe(fit: "Fit") -> Text:
+    head = [
+        heading(fit, fit.labels.y, [fit.labels.x]),
+        f"Basis: {fit.basis!r}",
+        f"Penalty: {fit.penalty or 'none'}",
+    ]
+    head += [f"Shape: {', '.join(fit.shape)}"] * bool(fit.shape)
+    if fit.labels.dates:
+        head.append(
+            f"{_cell(fit.labels.x)} is in days since 1970-01-01, from {' to '.join(as_dates(fit.domain))}."
+        )
+    if fit.estimator == "plain" and fit.rank < len(fit.coef):
+        head.append(f"Rank {fit.rank} of {len(fit.coef)}: this is the smoothest of many equally good fits.")
+    return Text(
+        "\n\n".join(["\n".join([*head, *fit.notes]), *_tables(fit), "\n".join(closing_lines(fit))]).rstrip()
+    )
+
+
+def as_dates(days: np.ndarray) -> list[str]:
+    return list(np.datetime_as_string(np.round(days * 86_400).astype("datetime64[s]"), "auto"))
+
+
+def _tables(fit: "Fit") -> list[str]:
+    if fit.estimator == "free knots":
+        return if_defined(lambda: _knot_table(fit), lambda: _slope_table(fit))
+    if fit.estimator == "lasso":
+        kept = [(name, value) for name, value in zip(fit.coef_names, fit.coef, strict=True) if value]
+        return [
+            table(["", "Estimate"], kept) + f"\nThe other {len(fit.coef) - len(kept)} coefficients are zero."
+        ]
+    if fit.estimator != "plain":
+        return []
+    z = FAMILIES[fit.family].known_scale
+    tested = if_defined(
+        lambda: coefficient_table(fit.coef_names, fit.coef, fit.coef_se, fit.t_values, fit.p_values, z)
+    )
+    return tested or [table(["", "Estimate"], zip(fit.coef_names, fit.coef, strict=True))]
+
+
+def _knot_table(fit: "Fit") -> str:
+    places = as_dates(fit.knots) if fit.labels.dates else fit.knots
+    rows = ((f"Knot {k + 1}", *row) for k, row in enumerate(zip(places, fit.knot_se, strict=True)))
+    return table(["", "Estimate", "Std. Error"], rows)
+
+
+def _slope_table(fit: "Fit") -> str:
+    slopes, ends = fit.segments, np.r_[fit.domain[0], fit.knots, fit.domain[1]]
+    ends = as_dates(ends) if fit.labels.dates else [f"{end:.6g}" for end in ends]
+    names = (f"{low} to {high}" for low, high in zip(ends, ends[1:], strict=False))
+    return table(
+        ["Segment", "Slope", "Std. Error", "Change in slope", "Std. Error"], zip(names, *slopes, strict=True)
+    )

@@ -1,0 +1,1 @@
+"""Arrays only: span search, B-spline recurrences, piecewise polynomials and passes over rows."""

@@ -1,0 +1,75 @@
+"""Which span holds each x."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ..dispatch import Array, constant, namespace, pad, room
+from .rows import is_large
+
+_CELLS = 4096
+_COMPARE_ALL = 32
+
+
+class Search(NamedTuple):
+    """Sorted edges, closed by infinities. For many rows, a table of equal cells skips most of the bisection."""
+
+    edges: Array
+    ends: Array
+    count: Array
+    edges_before_cell: Array | None = None
+    steps: Array | None = None
+
+
+def prepare_search(edges: Array, rows: int) -> Search:
+    xp, edges = namespace(edges), constant(edges)
+    ends, count = xp.stack([edges[0], edges[-1]]), xp.asarray(len(edges), xp.int32)
+    padded = pad(edges, room(len(edges) + 1, edges), fill=xp.inf)
+    if not is_large(rows):
+        return Search(padded, ends, count)
+    before = xp.searchsorted(_cell(ends, edges), xp.arange(_CELLS + 1)).astype(xp.int32)
+    steps = (xp.diff(before).max() >= 2 ** xp.arange(30)).sum(dtype=xp.int32)
+    return Search(padded, ends, count, before, steps)
+
+
+def take(table: Array, index: Array) -> jax.Array:
+    """`table[index]` without the bounds checks, which cost more than the load."""
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def locate(search: Search, x: Array, closed: str = "left") -> jax.Array:
+    """0 left of the edges, i in the i-th interval, and `count` to their right. Both ends count as inside."""
+    x, edges = constant(x), jnp.asarray(search.edges)
+    passed = jnp.greater_equal if closed == "left" else jnp.greater
+
+    def bisect(step: int | Array, index: jax.Array) -> jax.Array:
+        stride = jnp.int32(1) << jnp.int32(step)
+        return jnp.where(
+            passed(x, take(edges, jnp.minimum(index + stride, len(edges)) - 1)), index + stride, index
+        )
+
+    if search.edges_before_cell is not None and search.steps is not None:
+        index, top = take(search.edges_before_cell, _cell(search.ends, x)), search.steps - 1
+        index = bisect(0, jax.lax.fori_loop(0, top, lambda done, index: bisect(top - done, index), index))
+    elif len(edges) <= _COMPARE_ALL:
+        index = passed(x[..., None], jnp.expand_dims(edges, range(x.ndim))).sum(-1, dtype=jnp.int32)
+    else:
+        index = jnp.searchsorted(edges, x, side="right" if closed == "left" else "left").astype(jnp.int32)
+    low, high = search.ends
+    return jnp.where(x < low, 0, jnp.where(x > high, search.count, jnp.clip(index, 1, search.count - 1)))
+
+
+def wrap(x: Array, ends: Array) -> tuple[Array, Array]:
+    """The place of x in its period, and the number of whole periods before it."""
+    period = ends[1] - ends[0]
+    cycles = jnp.floor((x - ends[0]) / period)
+    place = x - cycles * period
+    # Rounding can leave it a step outside; the correction carries no gradient.
+    return place + constant(jnp.clip(place, ends[0], ends[1]) - place), cycles
+
+
+def _cell(ends: Array, x: Array) -> Array:
+    xp = namespace(ends, x)
+    position = (x - ends[0]) * (_CELLS / (ends[1] - ends[0]))
+    return xp.where(position > 0, xp.minimum(position, _CELLS - 1), 0).astype(xp.int32)

@@ -1,0 +1,111 @@
+"""The one pass over the rows: Bernstein sums a span, and the normal equations that they add up to.
+
+With u = (x - left) / h and v = (right - x) / h, a span of degree d needs only the sums of w u^k v^(2d-k),
+w y u^k v^(d-k) and w y^2. Each tail is one more span, on which v is 1 and u is measured from the boundary.
+"""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..dispatch import Array, namespace, pad
+from .bsplines import nonzero
+from .search import Search, locate, prepare_search, take, wrap
+
+
+class Spans(eqx.Module):
+    """The spans between sorted edges, with a tail at each end."""
+
+    search: Search
+    left: Array
+    right: Array
+    scale: Array
+    degree: int = eqx.field(static=True)
+    periodic: bool = eqx.field(static=True)
+    closed: str = eqx.field(static=True)
+
+    @classmethod
+    def between(
+        cls, edges: Array, degree: int, rows: int, periodic: bool = False, closed: str = "left"
+    ) -> "Spans":
+        xp, search = namespace(edges), prepare_search(edges, rows)
+        span = np.clip(np.arange(len(search.edges)) - 1, 0, len(edges) - 2)
+        left = pad(xp.concatenate([edges[:1], edges]), len(span))
+        return cls(search, left, edges[span + 1], 1 / nonzero(xp.diff(edges))[span], degree, periodic, closed)
+
+    def coordinates(self, x: Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The span of each x, and its u and v."""
+        if self.periodic:
+            x, _ = wrap(x, jnp.stack([self.left[0], self.right[-1]]))
+        span = locate(self.search, x, self.closed)
+        scale = take(self.scale, span)
+        tail = (span == 0) | (span == self.search.count)
+        # v is not 1 - u: when one x lies far out, that would lose every digit of it.
+        v = jnp.where(tail, 1, (take(self.right, span) - x) * scale)
+        return span, (x - take(self.left, span)) * scale, v
+
+
+class Sums(NamedTuple):
+    """Shapes (spans, 2d + 1) and (spans, d + 2). The last column of `response` holds the squares."""
+
+    design: Array
+    response: Array
+
+
+def monomials(u: Array, v: Array, degree: int, weight: Array) -> list[Array]:
+    """weight u^k v^(degree-k) for each k. The weight goes first, so that a zero cancels any overflow."""
+    rising, falling = [weight], [jnp.ones_like(v)]
+    for _ in range(degree):
+        rising.append(rising[-1] * u)
+        falling.append(falling[-1] * v)
+    return [a * b for a, b in zip(rising, reversed(falling), strict=True)]
+
+
+def side_by_side(columns: list[Array]) -> jax.Array:
+    """`jnp.stack(columns, -1)` as selects, which XLA fuses into one loop and compiles in half the time."""
+    place, out = jnp.expand_dims(jnp.arange(len(columns)), range(columns[0].ndim)), columns[0][..., None]
+    for k, column in enumerate(columns[1:], 1):
+        out = jnp.where(place == k, column[..., None], out)
+    return jnp.asarray(out)
+
+
+def add_by(index: Array, values: Array, size: int) -> jax.Array:
+    zeros = jnp.zeros((size, *values.shape[1:]), values.dtype)
+    return zeros.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def span_sums(
+    spans: Spans, x: Array, y: Array, w: Array, group: Array | None = None, groups: int = 1
+) -> Sums:
+    """The sums of one chunk. With `group`, they gain a leading axis of length `groups`."""
+    span, u, v = spans.coordinates(x)
+    # A NaN in x must reach the sums even when the degree is 0.
+    w = jnp.where(jnp.isnan(x), jnp.nan, w)
+    size, degree = len(spans.left), spans.degree
+    index = span if group is None else group * size + span
+    columns = monomials(u, v, 2 * degree, w) + monomials(u, v, degree, w * y) + [w * y * y]
+    sums = add_by(index, side_by_side(columns), groups * size)
+    sums = sums if group is None else sums.reshape(groups, size, -1)
+    return Sums(sums[..., : 2 * degree + 1], sums[..., 2 * degree + 1 :])
+
+
+class Extraction(NamedTuple):
+    """B-spline `first[s] + j` is the sum over k of `weights[s, j, k]` u^k v^(d-k) on span s."""
+
+    first: Array
+    weights: Array
+
+
+def assemble(sums: Sums, extraction: Extraction, *, size: int) -> tuple[jax.Array, jax.Array]:
+    """X'WX and X'Wy for `size` B-splines."""
+    weights = jnp.asarray(extraction.weights)
+    local = np.arange(weights.shape[-1])
+    hankel = sums.design[:, local[:, None] + local]
+    blocks = weights @ hankel @ weights.mT
+    column = extraction.first[:, None] + np.arange(weights.shape[1], dtype=np.int32)[None]
+    gram = jnp.zeros((size, size), weights.dtype).at[column[:, :, None], column[:, None, :]].add(blocks)
+    rhs = jnp.zeros(size, weights.dtype).at[column].add((weights * sums.response[:, None, :-1]).sum(-1))
+    return gram, rhs

@@ -1,0 +1,126 @@
+"""Pictures of bases, fits and selections, drawn with Matplotlib."""
+
+from typing import Any
+
+import numpy as np
+
+try:
+    import matplotlib.pyplot as plt
+    from matplotlib.axes import Axes
+    from matplotlib.colors import LinearSegmentedColormap, LogNorm
+    from matplotlib.dates import ConciseDateFormatter
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError('Plots need Matplotlib. Install jaxspline with its "plot" extra.') from error
+
+from .bases import Basis
+from .bases._spline import fine_grid
+from .exceptions import UndefinedStatistic, trial_fits
+from .fitting.result import Fit
+from .inputs import as_vector, check_lengths, read
+
+# Past this many rows, points are slow to draw and hide each other, so their density is drawn.
+_MOST_POINTS = 20_000
+_MOST_KNOT_MARKS = 200
+
+
+def plot_basis(basis: Basis, ax: Axes | None, derivative: int) -> Axes:
+    basis.check_placed()
+    extent = np.array([-1.0, 1.0]) if basis.boundary is None else np.asarray(basis.boundary)
+    x, ax = (
+        fine_grid(basis, extent if extent[0] < extent[1] else extent + np.array([-3, 3]) * basis.width),
+        _axes(ax),
+    )  # pyright: ignore
+    ax.plot(x, np.asarray(basis(x, derivative)), linewidth=1.5)
+    _mark_knots(ax, np.asarray(basis.knots))
+    _label(ax, "x", type(basis).__name__ + (f", derivative {derivative}" if derivative else ""))
+    return ax
+
+
+def plot_fit(fit: Fit, x: Any, y: Any, ax: Axes | None) -> Axes:
+    if (x is None) != (y is None):
+        raise ValueError("Pass both x and y to draw the data, or neither.")
+    ax, extent, names, dates = _axes(ax), fit.domain, [fit.labels.x, fit.labels.y], fit.labels.dates
+    if x is not None:
+        columns = read("x", x), read("y", y)
+        x, y = (
+            np.asarray(as_vector(name, column.values), float)
+            for name, column in zip("xy", columns, strict=True)
+        )
+        check_lengths(x=x, y=y)
+        known = np.isfinite(x + y)
+        _draw_rows(ax, x[known], y[known])
+        names, dates = (
+            [column.name or name for column, name in zip(columns, names, strict=True)],
+            dates or columns[0].dates,
+        )
+        if fit.basis.periodic and known.any():
+            extent = np.array([x[known].min(), x[known].max()])
+    cycles = np.ptp(extent) / np.ptp(fit.domain)
+    draw_curve(ax, fit, fine_grid(fit.basis, extent, int(np.clip(200 * cycles, 512, 20_000))))
+    _mark_knots(ax, fit.knots[(fit.knots >= extent[0]) & (fit.knots <= extent[1])])
+    _label(ax, *names, dates=dates)
+    return ax
+
+
+def draw_curve(ax: Axes, curve: Any, x: np.ndarray) -> None:
+    with trial_fits():
+        (line,) = ax.plot(x, curve(x), linewidth=2, label="fit")
+        try:
+            lower, upper = curve.interval(x)
+        except UndefinedStatistic:
+            return
+    ax.fill_between(
+        x,
+        lower,
+        upper,
+        where=np.isfinite(upper - lower),
+        color=line.get_color(),
+        alpha=0.25,
+        linewidth=0,
+        label="95% band",
+    )
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _draw_rows(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
+    if len(x) <= _MOST_POINTS:
+        ax.plot(
+            x, y, ".", color="0.35", markersize=4, alpha=float(np.clip(30 / np.sqrt(len(x) + 1), 0.15, 0.8))
+        )
+        return
+    edges = [np.histogram_bin_edges(values, bins) for values, bins in ((y, 160), (x, 240))]
+    row, column = (
+        np.minimum((v - e[0]) / (e[1] - e[0]), len(e) - 2).astype(int)
+        for v, e in zip((y, x), edges, strict=True)
+    )
+    counts = np.bincount(row * 240 + column, minlength=160 * 240).reshape(160, 240)
+    greys = LinearSegmentedColormap.from_list("rows", ["0.85", "0.45"])
+    ax.pcolormesh(
+        edges[1], edges[0], np.ma.masked_equal(counts, 0), cmap=greys, norm=LogNorm(), rasterized=True
+    )
+
+
+def _mark_knots(ax: Axes, knots: np.ndarray) -> None:
+    if 0 < len(knots) <= _MOST_KNOT_MARKS:
+        ax.plot(
+            knots,
+            0 * knots,
+            marker=2,
+            linestyle="",
+            markersize=8,
+            color="C3",
+            transform=ax.get_xaxis_transform(),
+            label="knots",
+        )
+
+
+def _label(ax: Axes, x: str, y: str, dates: bool = False) -> None:
+    # Names are the user's text, so a dollar sign must not start mathematics.
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
+    if dates:
+        ax.xaxis_date()
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))

@@ -1,0 +1,103 @@
+"""Response distributions, each with its link."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import gammaln, xlogy
+
+from ..dispatch import Array, namespace
+
+# Past this, a probability rounds to 0 or 1 and its row would lose all weight.
+_LOGIT_LIMIT = 36.0
+
+
+class Family(NamedTuple):
+    """Functions of the linear predictor `eta` and the response `y`, each for a row of unit weight.
+
+    Attributes:
+        mean: The inverse link.
+        deviance: Twice the log-likelihood short of the saturated model's.
+        information: The expected second derivative of half the deviance in eta.
+        start: An eta near each y, to begin from.
+        saturated: The saturated model's log-likelihood, from y, the weight and the dispersion.
+    """
+
+    link: str
+    known_scale: bool
+    mean: Callable[[Array], Array]
+    deviance: Callable[[Array, Array], Array]
+    information: Callable[[Array], Array]
+    start: Callable[[Array, Array], Array]
+    saturated: Callable[[Array, Array, Any], Array]
+
+
+def _expit(eta: Array) -> Array:
+    xp = namespace(eta)
+    return xp.exp(-xp.logaddexp(0, -eta))
+
+
+def _exp(eta: Array) -> Array:
+    return namespace(eta).exp(eta)
+
+
+def _binomial_deviance(eta: Array, y: Array) -> Array:
+    return 2 * (
+        xlogy(y, y) + xlogy(1 - y, 1 - y) + y * jax.nn.softplus(-eta) + (1 - y) * jax.nn.softplus(eta)
+    )
+
+
+def _binomial_information(eta: Array) -> Array:
+    odds = jnp.exp(-jnp.minimum(jnp.abs(eta), _LOGIT_LIMIT))
+    return odds / (1 + odds) ** 2
+
+
+def _binomial_saturated(y: Array, w: Array, _: Any) -> Array:
+    ways = gammaln(w + 1) - gammaln(w * y + 1) - gammaln(w - w * y + 1)
+    return ways + w * (xlogy(y, y) + xlogy(1 - y, 1 - y))
+
+
+def _gamma_saturated(y: Array, w: Array, dispersion: Any) -> Array:
+    shape = 1 / dispersion
+    return w * (shape * jnp.log(shape) - shape - gammaln(shape) - jnp.log(y))
+
+
+FAMILIES = {
+    "gaussian": Family(
+        "identity",
+        False,
+        lambda eta: eta,
+        lambda eta, y: (y - eta) ** 2,
+        jnp.ones_like,
+        lambda y, w: y,
+        lambda y, w, dispersion: jnp.log(w / (2 * jnp.pi * dispersion)) / 2,
+    ),
+    "binomial": Family(
+        "logit",
+        True,
+        _expit,
+        _binomial_deviance,
+        _binomial_information,
+        lambda y, w: jnp.log((w * y + 0.5) / (w - w * y + 0.5)),
+        _binomial_saturated,
+    ),
+    "poisson": Family(
+        "log",
+        True,
+        _exp,
+        lambda eta, y: 2 * (xlogy(y, y) - y * eta - y + jnp.exp(eta)),
+        _exp,
+        lambda y, w: jnp.log(y + 0.1),
+        lambda y, w, _: w * (xlogy(y, y) - y - gammaln(y + 1)),
+    ),
+    "gamma": Family(
+        "log",
+        False,
+        _exp,
+        lambda eta, y: 2 * (eta - jnp.log(y) + y * jnp.exp(-eta) - 1),
+        jnp.ones_like,
+        lambda y, w: jnp.log(y),
+        _gamma_saturated,
+    ),
+}
