@@ -17,6 +17,7 @@ from .bases import (
     TruncatedPower,
 )
 from .exceptions import (
+    CandidateWarning,
     ConvergenceWarning,
     ExtrapolationWarning,
     KnotWarning,
@@ -31,3 +32,5 @@ from .fitting.result import Fit
 from .solvers.least_squares import Status, least_squares
 from .solvers.moments import Moments, moments
 from .solvers.penalties import Lasso, Ridge, Smooth
+from .fitting.cross_validate import cross_validate, select
+from .fitting.selection import Selection

@@ -4,7 +4,6 @@ Algebra on knots is written once, against `namespace`. On the host it runs in Nu
 under a trace it runs in JAX. Work on rows, and every solver, is a jitted `kernel` either way.
 """
 
-import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, wraps
@@ -40,13 +39,6 @@ def to_host(tree: T) -> T:
 def constant(array: Array) -> Array:
     """The same values, which gradients do not pass through."""
     return jax.lax.stop_gradient(array) if isinstance(array, jax.Array) else array
-
-
-def replace(module: T, **fields: Any) -> T:
-    """A copy of a frozen module with some fields changed. Its checks do not run again."""
-    changed = copy.copy(module)
-    vars(changed).update(fields)
-    return changed
 
 
 @contextmanager

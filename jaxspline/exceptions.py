@@ -30,6 +30,10 @@ class ConvergenceWarning(UserWarning):
     """An iterative fit stopped before it converged."""
 
 
+class CandidateWarning(UserWarning):
+    """One of the candidates in a comparison could not be fitted."""
+
+
 class UndefinedStatistic(ValueError):
     """Theory does not give this statistic for this fit."""
 

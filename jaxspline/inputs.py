@@ -6,7 +6,6 @@ from collections.abc import Collection
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import narwhals as nw
@@ -167,12 +166,12 @@ def _number(argument: str, item: Any, row: int) -> float:
     )
 
 
-class Labels(eqx.Module):
+class Labels(NamedTuple):
     """What summaries and plots call the data."""
 
-    x: str = eqx.field(static=True, default="x")
-    y: str = eqx.field(static=True, default="y")
-    dates: bool = eqx.field(static=True, default=False)
+    x: str = "x"
+    y: str = "y"
+    dates: bool = False
 
 
 class Rows(NamedTuple):
@@ -189,10 +188,14 @@ class Rows(NamedTuple):
     labels: Labels
     kept: Array | None = None
 
-    def take(self, index: Any) -> "Rows":
-        x, y, weights, offset = (None if column is None else column[index] for column in self[:4])
-        assert x is not None and y is not None
-        return Rows(x, y, weights, offset, extent_of(x, weights), self.labels)
+    def where(self, mask: np.ndarray) -> "Rows":
+        """Some of the rows. On a device the others stay, with zero weight, so that no shape changes."""
+        if is_jax(self.y):
+            with double_precision():
+                weights = jnp.where(mask, 1.0 if self.weights is None else self.weights, 0)
+            return self._replace(weights=weights, extent=extent_of(self.x, weights), kept=None)
+        x, y, weights, offset = jax.tree.map(lambda column: column[mask], self[:4])
+        return Rows(x, y, weights, offset, extent_of(x), self.labels)
 
 
 def check_rows(

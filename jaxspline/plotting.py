@@ -16,6 +16,7 @@ from .bases import Basis
 from .bases._spline import fine_grid
 from .exceptions import UndefinedStatistic, trial_fits
 from .fitting.result import Fit
+from .fitting.selection import Selection
 from .inputs import as_vector, check_lengths, read
 
 # Past this many rows, points are slow to draw and hide each other, so their density is drawn.
@@ -59,6 +60,39 @@ def plot_fit(fit: Fit, x: Any, y: Any, ax: Axes | None) -> Axes:
     draw_curve(ax, fit, fine_grid(fit.basis, extent, int(np.clip(200 * cycles, 512, 20_000))))
     _mark_knots(ax, fit.knots[(fit.knots >= extent[0]) & (fit.knots <= extent[1])])
     _label(ax, *names, dates=dates)
+    return ax
+
+
+def plot_selection(selection: Selection, ax: Axes | None) -> Axes:
+    ax, edf, scores = _axes(ax), selection.edf, selection.scores
+    shown = np.array([index for index in np.argsort(edf) if np.isfinite(scores[index])])
+    ax.errorbar(
+        edf[shown],
+        scores[shown],
+        selection.se[shown] if selection.has_errors else None,
+        marker="o",
+        markersize=4,
+        capsize=2,
+        linewidth=1,
+    )
+    best = selection.best_index
+    ax.plot(edf[best], scores[best], "o", color="C3", markersize=9, fillstyle="none", label="best")
+    if selection.has_errors:
+        simple = selection.one_se_index
+        ax.axhline(scores[best] + selection.se[best], color="0.5", linestyle=":", linewidth=1)
+        ax.plot(
+            edf[simple],
+            scores[simple],
+            "s",
+            color="C2",
+            markersize=11,
+            fillstyle="none",
+            label="within one standard error",
+        )
+    if 0 < 30 * scores[best] < scores[shown].max():
+        ax.set_yscale("log")
+    ax.legend()
+    _label(ax, "effective degrees of freedom", selection.criterion)
     return ax
 
 

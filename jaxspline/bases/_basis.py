@@ -10,6 +10,7 @@ import numpy as np
 from ..dispatch import Array, follow_data, is_traced
 from ..inputs import as_count, as_vector, check_columns, extent_of, read, refuse_tracers, snap
 from ..kernels.rows import map_rows
+from ..trees import Module
 from ._frames import INTEGRAL, Curves, Frame, apply
 from ._sample import Sample
 
@@ -22,7 +23,7 @@ MAX_DEGREE = 20
 MAX_COLUMNS = 4096
 
 
-class Basis(eqx.Module):
+class Basis(Module):
     """A space of functions of one variable.
 
     Attributes:

@@ -17,6 +17,7 @@ from ..kernels.bsplines import bernstein, nonzero, taylor, windows
 from ..kernels.pieces import Pieces, Table, tail_mask
 from ..kernels.search import take
 from ..kernels.sums import Extraction, Spans
+from ..trees import Node
 
 # A pytree that maps x to shape `x.shape + (curves,)`.
 Curves: TypeAlias = Callable[[Array], jax.Array]
@@ -26,7 +27,7 @@ INTEGRAL = -1
 _TABLE_ENTRIES = 4096
 
 
-class Frame(eqx.Module):
+class Frame(Node):
     @property
     @abstractmethod
     def size(self) -> int:
@@ -140,26 +141,30 @@ class BSplineFrame(Frame):
     def spans(self, rows: int) -> Spans:
         return Spans.between(self.breaks, self.degree, rows, self.tails == "periodic", self.closed)
 
-    def extraction(self, edges: np.ndarray | None = None) -> Extraction:
-        """The B-splines in terms of the Bernstein sums on `edges`, which may refine the breaks."""
-        xp, last = namespace(self), self.size - self.degree - 1
+    def extraction(self, edges: np.ndarray | None = None, tails: bool = True) -> Extraction:
+        """The B-splines in terms of the Bernstein sums on `edges`, which may refine the breaks.
+
+        Without `tails`, rows outside the boundary count for nothing.
+        """
+        xp, last, ends = namespace(self), self.size - self.degree - 1, np.array([0, -1])
         if edges is None:
             at, span = self.breaks, self.span_index
         else:
-            at, span = edges, (np.searchsorted(self.breaks, edges[:-1], side="right") - 1).astype(np.int32)
+            at, span = edges, np.searchsorted(self.breaks, edges[:-1], side="right") - 1
         inside = bernstein(self.t, self.degree, span, at[:-1], at[1:])
-        series = taylor(self.t, np.array([0, last]), self.identity(2))
-        # A tail's u is in units of the end span of `edges`, and the series is in those of the frame's.
-        ratio = xp.diff(at)[np.array([0, -1])] / xp.diff(self.breaks)[np.array([0, -1])]
-        powers = np.arange(self.degree + 1, dtype=self.t.dtype)
-        carried = ratio[:, None] ** powers[None] * tail_mask(self.tails, self.degree + 1)[None]
-        left, right = (series[:, end, end].T * carried[end, None] for end in (0, 1))
-        weights = xp.concatenate([left[None], inside, right[None]])
-        size = room(len(weights), self)
-        return Extraction(pad(np.concatenate([[0], span, [last]]).astype(np.int32), size), pad(weights, size))
+        left = right = 0 * inside[0]
+        if tails:
+            series = taylor(self.t, np.array([0, last]), self.identity(2))
+            # A tail's u is in units of the end span of `edges`, and the series is in those of the frame's.
+            ratio = xp.diff(at)[ends] / xp.diff(self.breaks)[ends]
+            powers = np.arange(self.degree + 1, dtype=self.t.dtype)
+            carried = ratio[:, None] ** powers[None] * tail_mask(self.tails, self.degree + 1)[None]
+            left, right = (series[:, end, end].T * carried[end, None] for end in (0, 1))
+        first = np.concatenate([[0], span, [last]]).astype(np.int32)
+        return Extraction(first, xp.concatenate([left[None], inside, right[None]]))
 
 
-class Local(eqx.Module):
+class Local(Node):
     """Maps x to the first B-spline that is not zero there, and to the values of it and the next d."""
 
     table: Table
@@ -169,7 +174,7 @@ class Local(eqx.Module):
         return (jnp.clip(piece, 1, self.table.search.count - 1) - 1) >> 1, values
 
 
-class _Combined(eqx.Module):
+class _Combined(Node):
     local: Local
     coef: Array
 
@@ -205,7 +210,7 @@ class FormulaFrame(Frame):
         return FormulaCurves(self.formula, coef, order)
 
 
-class FormulaCurves(eqx.Module):
+class FormulaCurves(Node):
     """Combinations of a formula's columns or, with no `coef`, the columns from `skip` on."""
 
     formula: Formula

@@ -6,10 +6,11 @@ from typing import Any, ClassVar, Literal, Self, TypedDict
 import equinox as eqx
 import numpy as np
 
-from ..dispatch import Array, is_traced, namespace, replace
+from ..dispatch import Array, is_traced, namespace
 from ..exceptions import KnotWarning, warn
 from ..inputs import as_count, as_parameter, as_positive, check_choice
 from ..kernels.pieces import TAIL_TERMS
+from ..trees import replace
 from ._basis import MAX_COLUMNS, MAX_DEGREE, Basis, show
 from ._frames import BSplineFrame, Curves
 from ._sample import Sample, quantiles

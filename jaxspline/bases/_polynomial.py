@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..dispatch import Array, double_precision, namespace, replace
+from ..dispatch import Array, double_precision, namespace
 from ..inputs import as_count
+from ..trees import replace
 from ._basis import MAX_DEGREE, Basis, call
 from ._bspline import BSpline
 from ._formula import FormulaBasis

@@ -4,8 +4,9 @@ from math import comb
 
 import numpy as np
 
-from ..dispatch import Array, namespace, replace
+from ..dispatch import Array, namespace
 from ..kernels.bsplines import taylor, windows
+from ..trees import replace
 from ._bspline import BSpline
 from ._frames import BSplineFrame
 from ._knotted import KnotBasis

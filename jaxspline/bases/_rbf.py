@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..dispatch import Array, namespace, replace
+from ..dispatch import Array, namespace
 from ..inputs import as_count, as_parameter, as_positive
+from ..trees import replace
 from ._basis import MAX_COLUMNS, call, show
 from ._formula import FormulaBasis
 from ._frames import INTEGRAL

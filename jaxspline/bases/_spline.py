@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..dispatch import Array, is_traced, namespace, to_host
+from ..dispatch import Array, is_traced, namespace, pad, to_host
 from ..inputs import as_count, as_numbers, read, snap
 from ..kernels.pieces import finite
-from ..kernels.rows import map_rows
 from ..kernels.roots import invert
+from ..kernels.rows import map_rows
+from ..trees import Module, Node, build
 from ._basis import Basis, check_basis
 from ._frames import INTEGRAL, Curves
 from ._knotted import KnotBasis
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 
 @final
-class Spline(eqx.Module):
+class Spline(Module):
     """The function `intercept + slope * x + basis(x) @ coef`, evaluated without the design matrix.
 
     It is a pure Equinox module: it works under `jit`, `vmap` and `grad`, in x and in every array it holds.
@@ -69,9 +70,16 @@ class Spline(eqx.Module):
         """The spline that has these coefficients in the basis's frame."""
         basis = basis.stable_form()
         model = basis.from_frame(coef.reshape(len(coef), -1)).reshape(-1, *coef.shape[1:])
-        zero = namespace(model).zeros_like(model[0])
-        intercept, slope = [*model[: basis.added], zero, zero][:2]
-        return cls(basis, model[basis.added :], intercept, slope, level_tails=level_tails)
+        line = pad(model[: basis.added], 2)
+        intercept, slope = line[0, ...], line[1, ...]
+        return build(
+            cls,
+            basis=basis,
+            coef=model[basis.added :],
+            intercept=intercept,
+            slope=slope,
+            level_tails=level_tails,
+        )
 
     def __call__(self, x: Any, derivative: int = 0) -> Array:
         """The curve, or its derivative, at x: shape `x.shape`, with a last axis if there are many curves."""
@@ -135,7 +143,7 @@ class Spline(eqx.Module):
         return Evaluator(pieces.table(rows), 0 * line, self.coef.ndim == 1)
 
 
-class Evaluator(eqx.Module):
+class Evaluator(Node):
     curves: Curves
     line: Array
     single: bool = eqx.field(static=True)

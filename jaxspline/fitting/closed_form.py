@@ -9,7 +9,7 @@ from ..bases import Basis, Polynomial, Spline
 from ..bases._basis import check_columns_limit, show
 from ..bases._knotted import KnotBasis
 from ..bases._sample import Sample
-from ..dispatch import Array, double_precision, is_jax, jitted, replace, to_host
+from ..dispatch import Array, double_precision, is_jax, jitted, to_host
 from ..exceptions import ConvergenceWarning, RankWarning, warn
 from ..inputs import Rows, refuse_tracers
 from ..solvers.lasso import lasso_columns
@@ -18,12 +18,13 @@ from ..solvers.model import Solution
 from ..solvers.moments import Moments, accumulate, mean
 from ..solvers.penalties import Lasso, Penalty, Smooth, check_penalty
 from ..solvers.shapes import Shape, read_shape
+from ..trees import replace
 from .errors import FrameErrors
 from .result import Fit
 from .statistics import Estimator, Scores
 
 # Past this factor, sums of squares or the normal equations have lost digits that a second pass can restore.
-_REFINE_PAST = 1e5
+REFINE_PAST = 1e5
 
 
 def fit_moments(moments: Moments, *, penalty: Penalty | None = None, shape: Any = None) -> Fit:
@@ -80,9 +81,11 @@ def residuals(rows: Rows, spline: Spline) -> Array:
         return rows.y - spline(rows.x.astype(float, copy=False))
 
 
-def fit_rows(rows: Rows, basis: Basis, penalty: Penalty | None, shape: Shape) -> Fit:
-    """A least-squares fit on a placed basis."""
-    moments = moments_of_rows(rows, basis)
+def fit_rows(
+    rows: Rows, basis: Basis, penalty: Penalty | None, shape: Shape, moments: Moments | None = None
+) -> Fit:
+    """A least-squares fit on a placed basis, whose moments may be known already."""
+    moments = moments or moments_of_rows(rows, basis)
     solution = checked_solution(moments, penalty, shape)
     plain = penalty is None and not shape
     if (
@@ -92,7 +95,7 @@ def fit_rows(rows: Rows, basis: Basis, penalty: Penalty | None, shape: Shape) ->
     ):
         assert isinstance(basis, Polynomial)
         return fit_rows(rows, basis.solved_orthogonally(sample), None, ())
-    if solution.rss * _REFINE_PAST < moments.normal.squares or (plain and solution.condition > _REFINE_PAST):
+    if solution.rss * REFINE_PAST < moments.normal.squares or (plain and solution.condition > REFINE_PAST):
         missed = residuals(rows, Spline.from_frame(basis, frame_coef(moments, solution)))
         again = accumulate(basis, rows.x, missed, rows.weights, np.zeros(())).normal
         step = (
@@ -108,7 +111,7 @@ def fit_rows(rows: Rows, basis: Basis, penalty: Penalty | None, shape: Shape) ->
 
 def _needs_orthogonal_form(basis: Basis, solution: Solution) -> bool:
     """Bernstein polynomials suit x that are spread evenly. Skewed x and a high degree need more."""
-    poor = solution.condition > _REFINE_PAST or solution.rank < len(solution.coef)
+    poor = solution.condition > REFINE_PAST or solution.rank < len(solution.coef)
     return isinstance(basis, Polynomial) and basis.recurrence is None and bool(poor)
 
 
@@ -157,8 +160,7 @@ def build_fit(
     moments: Moments, solution: Solution, penalty: Penalty | None, shape: Shape, domain: np.ndarray
 ) -> Fit:
     basis, normal, frame = moments.basis, moments.normal, moments.basis.frame()
-    one = frame.one.astype(float)
-    tss = normal.squares - (normal.rhs @ one) ** 2 / (one @ normal.gram @ one)
+    tss = normal.squares - normal.rhs[frame.one].sum() ** 2 / normal.gram[frame.one].sum(0)[frame.one].sum()
     # What is left of a constant y is the rounding of its mean.
     tss = tss if tss > 1e-12 * normal.squares else 0
     estimator, columns = estimator_of(penalty, shape), basis.columns_count + basis.added
@@ -186,7 +188,7 @@ def build_fit(
         errors=None if solution.root is None else FrameErrors.trimmed(frame, solution.root, solution.null),
         domain=domain,
         estimator=estimator,
-        penalty=None if penalty is None else replace(penalty, lam=solution.lam),
+        penalty=None if penalty is None else penalty.at(solution.lam),
         shape=shape,
         converged=bool(solution.converged),
         extras={"path": _lasso_path(moments, solution)} if isinstance(penalty, Lasso) else {},

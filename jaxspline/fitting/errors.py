@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,12 +10,13 @@ import scipy
 from ..bases._frames import BSplineFrame, Curves, Frame, apply
 from ..dispatch import Array, namespace, pad
 from ..kernels.rows import map_rows
+from ..trees import Node
 
 # A linear function is undetermined if the null space moves it by more than this share of its standard error.
 NULL_TOLERANCE = 1e-6
 
 
-class Errors(eqx.Module):
+class Errors(Node):
     """A fit's uncertainty at unit noise."""
 
     @abstractmethod

@@ -17,7 +17,7 @@ from ..solvers.least_squares import model_coef
 from ..solvers.penalties import Penalty
 from ..solvers.shapes import Shape
 from .errors import NULL_TOLERANCE, Errors, FrameErrors, simultaneous_critical, unit_errors
-from .statistics import Estimator, Regression, Scores, check_interval
+from .statistics import Regression, check_interval
 from .summary import Text, describe
 
 if TYPE_CHECKING:
@@ -38,16 +38,11 @@ class Fit(Regression):
 
     spline: Spline
     basis: Basis
-    coef: np.ndarray
-    scores: Scores
     errors: Errors | None
     domain: np.ndarray
-    estimator: Estimator = eqx.field(static=True, default="plain")
     penalty: Penalty | None = None
     shape: Shape = eqx.field(static=True, default=())
-    family: str = eqx.field(static=True, default="gaussian")
-    labels: Labels = eqx.field(default=Labels())
-    converged: bool = eqx.field(static=True, default=True)
+    labels: Labels = eqx.field(static=True, default=Labels())
     # What only some fitters produce: "history", "path", "coef_root", "knot_se", "slopes" and "slope_se".
     extras: dict[str, Any] = eqx.field(default_factory=dict)
     notes: tuple[str, ...] = eqx.field(static=True, default=())

@@ -10,7 +10,7 @@ from numpy.polynomial import Chebyshev
 
 from ..bases import Basis, Natural, Spline
 from ..bases._frames import Curves
-from ..dispatch import Array, bucket, pad, replace, room, to_host
+from ..dispatch import Array, bucket, pad, room, to_host
 from ..exceptions import UndefinedStatistic
 from ..inputs import Rows
 from ..kernels.search import Search, locate, prepare_search, take
@@ -18,6 +18,7 @@ from ..solvers.kalman import Belief, Series, beliefs, criteria
 from ..solvers.penalties import Penalty, Smooth
 from ..solvers.shapes import Shape
 from ..solvers.smoothing import gcv_score
+from ..trees import Node, replace
 from .closed_form import check_df_reached
 from .errors import Errors
 from .result import Fit
@@ -87,7 +88,7 @@ def fit_smoothing_spline(rows: Rows, basis: Natural, penalty: Smooth) -> Fit:
         errors=errors,
         domain=np.asarray(placed.boundary if basis.boundary is None else basis.boundary),
         estimator="penalised",
-        penalty=replace(penalty, lam=np.asarray(lam * unit)) if penalty.lam is None else penalty,
+        penalty=penalty.at(np.asarray(lam * unit)) if penalty.lam is None else penalty,
         labels=rows.labels,
     )
 
@@ -171,7 +172,7 @@ class SmootherErrors(Errors):
         return _SmootherSources(padded, prepare_search(self.at, rows), order), 2
 
 
-class _SmootherSources(eqx.Module):
+class _SmootherSources(Node):
     errors: SmootherErrors
     search: Search
     order: int = eqx.field(static=True)

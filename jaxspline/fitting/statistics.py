@@ -12,6 +12,7 @@ from ..dispatch import Array, is_traced, namespace
 from ..exceptions import UndefinedStatistic
 from ..inputs import as_numbers, check_choice
 from ..solvers.families import FAMILIES
+from ..trees import Node
 
 # Why a fit's estimator rules out standard errors, and classical tests.
 _NO_ERRORS = {
@@ -50,7 +51,7 @@ class Scores(NamedTuple):
         return cls.of(n, rank, edf, rss, rss, tss, rss, loglik)
 
 
-class Regression(eqx.Module):
+class Regression(Node, kw_only=True):
     """What `Fit` and `AdditiveFit` share.
 
     A statistic that theory does not give for a fit raises `UndefinedStatistic` with the reason.
@@ -61,11 +62,11 @@ class Regression(eqx.Module):
         converged: False if an iterative fit ran out of steps.
     """
 
-    coef: eqx.AbstractVar[np.ndarray]
-    scores: eqx.AbstractVar[Scores]
-    family: eqx.AbstractVar[str]
-    estimator: eqx.AbstractVar[Estimator]
-    converged: eqx.AbstractVar[bool]
+    coef: np.ndarray
+    scores: Scores
+    estimator: Estimator = eqx.field(static=True, default="plain")
+    family: str = eqx.field(static=True, default="gaussian")
+    converged: bool = eqx.field(static=True, default=True)
 
     @property
     @abstractmethod

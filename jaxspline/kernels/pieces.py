@@ -5,7 +5,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..dispatch import Array, namespace, pad, replace, room
+from ..dispatch import Array, namespace, pad, room
+from ..trees import Node, replace
 from .bsplines import nonzero
 from .search import Search, locate, prepare_search, take, wrap
 
@@ -13,7 +14,7 @@ from .search import Search, locate, prepare_search, take, wrap
 TAIL_TERMS = {"linear": 2, "constant": 1, "polynomial": None, "zero": 0, "nan": 0}
 
 
-class Pieces(eqx.Module):
+class Pieces(Node):
     """The left tail, two halves of each span, and the right tail.
 
     Each half is expanded about its own end of the span. Values at knots are then exact, and a B-spline
@@ -89,7 +90,7 @@ class Pieces(eqx.Module):
         )
 
 
-class Table(eqx.Module):
+class Table(Node):
     """`Pieces`, padded and indexed. Calling it on x gives shape `x.shape + (curves,)`."""
 
     search: Search

@@ -13,24 +13,25 @@ _COMPARE_ALL = 32
 
 
 class Search(NamedTuple):
-    """Sorted edges, closed by infinities. For many rows, a table of equal cells skips most of the bisection."""
+    """Sorted edges, padded with NaN, which no x passes. For many rows, a table of equal cells skips most of the bisection."""
 
     edges: Array
     ends: Array
     count: Array
     edges_before_cell: Array | None = None
+    # None if no cell holds two edges. The search then fuses with what follows it.
     steps: Array | None = None
 
 
 def prepare_search(edges: Array, rows: int) -> Search:
     xp, edges = namespace(edges), constant(edges)
     ends, count = xp.stack([edges[0], edges[-1]]), xp.asarray(len(edges), xp.int32)
-    padded = pad(edges, room(len(edges) + 1, edges), fill=xp.inf)
+    padded = pad(edges, room(len(edges) + 1, edges), fill=xp.nan)
     if not is_large(rows):
         return Search(padded, ends, count)
     before = xp.searchsorted(_cell(ends, edges), xp.arange(_CELLS + 1)).astype(xp.int32)
     steps = (xp.diff(before).max() >= 2 ** xp.arange(30)).sum(dtype=xp.int32)
-    return Search(padded, ends, count, before, steps)
+    return Search(padded, ends, count, before, None if xp is not jnp and steps <= 1 else steps)
 
 
 def take(table: Array, index: Array) -> jax.Array:
@@ -43,21 +44,25 @@ def locate(search: Search, x: Array, closed: str = "left") -> jax.Array:
     x, edges = constant(x), jnp.asarray(search.edges)
     passed = jnp.greater_equal if closed == "left" else jnp.greater
 
-    def bisect(step: int | Array, index: jax.Array) -> jax.Array:
-        stride = jnp.int32(1) << jnp.int32(step)
-        return jnp.where(
-            passed(x, take(edges, jnp.minimum(index + stride, len(edges)) - 1)), index + stride, index
-        )
+    def bisect(step: Array, index: jax.Array) -> jax.Array:
+        further = jnp.minimum(index + (jnp.int32(1) << step), len(edges))
+        return jnp.where(passed(x, take(edges, further - 1)), further, index)
 
-    if search.edges_before_cell is not None and search.steps is not None:
-        index, top = take(search.edges_before_cell, _cell(search.ends, x)), search.steps - 1
-        index = bisect(0, jax.lax.fori_loop(0, top, lambda done, index: bisect(top - done, index), index))
+    if search.edges_before_cell is not None:
+        index = take(search.edges_before_cell, _cell(search.ends, x))
+        if (steps := search.steps) is not None:
+            index = jax.lax.fori_loop(1, steps, lambda done, index: bisect(steps - done, index), index)
+        index = index + passed(x, take(edges, index))
     elif len(edges) <= _COMPARE_ALL:
         index = passed(x[..., None], jnp.expand_dims(edges, range(x.ndim))).sum(-1, dtype=jnp.int32)
     else:
-        index = jnp.searchsorted(edges, x, side="right" if closed == "left" else "left").astype(jnp.int32)
-    low, high = search.ends
-    return jnp.where(x < low, 0, jnp.where(x > high, search.count, jnp.clip(index, 1, search.count - 1)))
+        side = "right" if closed == "left" else "left"
+        index = jnp.minimum(jnp.searchsorted(edges, x, side=side).astype(jnp.int32), search.count)
+    return (
+        jnp.where(x == search.ends[1], search.count - 1, index)
+        if closed == "left"
+        else index + (x == search.ends[0])
+    )
 
 
 def wrap(x: Array, ends: Array) -> tuple[Array, Array]:

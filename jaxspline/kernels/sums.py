@@ -10,13 +10,15 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 
-from ..dispatch import Array, namespace, pad
+from ..dispatch import Array, is_jax, namespace, pad
+from ..trees import Node
 from .bsplines import nonzero
 from .search import Search, locate, prepare_search, take, wrap
 
 
-class Spans(eqx.Module):
+class Spans(Node):
     """The spans between sorted edges, with a tail at each end."""
 
     search: Search
@@ -98,14 +100,29 @@ class Extraction(NamedTuple):
     first: Array
     weights: Array
 
+    def elevated(self, degree: int) -> "Extraction":
+        """The same B-splines in terms of sums of a higher degree, found by multiplying by powers of u + v."""
+        size = self.weights.shape[1]
+        if degree < size:
+            return self
+        shifts = np.arange(degree + 1) - np.arange(size)[:, None]
+        raised = self.weights @ scipy.special.comb(degree + 1 - size, shifts)
+        raised[[0, -1]] = pad(self.weights[[0, -1]], None, None, degree + 1)
+        return Extraction(self.first, pad(raised, None, degree + 1))
 
-def assemble(sums: Sums, extraction: Extraction, *, size: int) -> tuple[jax.Array, jax.Array]:
+
+def assemble(sums: Sums, extraction: Extraction, size: int) -> tuple[Array, Array]:
     """X'WX and X'Wy for `size` B-splines."""
-    weights = jnp.asarray(extraction.weights)
+    first, weights = extraction
     local = np.arange(weights.shape[-1])
-    hankel = sums.design[:, local[:, None] + local]
-    blocks = weights @ hankel @ weights.mT
-    column = extraction.first[:, None] + np.arange(weights.shape[1], dtype=np.int32)[None]
-    gram = jnp.zeros((size, size), weights.dtype).at[column[:, :, None], column[:, None, :]].add(blocks)
-    rhs = jnp.zeros(size, weights.dtype).at[column].add((weights * sums.response[:, None, :-1]).sum(-1))
-    return gram, rhs
+    blocks = weights @ sums.design[: len(first), local[:, None] + local] @ weights.mT
+    # Columns past the end come from padding, and hold zeros.
+    column = namespace(first).minimum(first[:, None] + local.astype(np.int32)[None], size - 1)
+    gram = _totals(column[:, :, None] * size + column[:, None, :], blocks, size * size).reshape(size, size)
+    return gram, _totals(column, (weights * sums.response[: len(first), None, :-1]).sum(-1), size)
+
+
+def _totals(index: Array, values: Array, size: int) -> Array:
+    if is_jax(values):
+        return add_by(index.ravel(), values.ravel(), size)
+    return np.bincount(index.ravel(), values.ravel(), size)

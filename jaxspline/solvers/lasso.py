@@ -8,7 +8,8 @@ import numpy as np
 
 from ..bases import Basis, TruncatedPower
 from ..bases._powers import powers_as_bsplines
-from ..dispatch import Array, namespace, replace
+from ..dispatch import Array, namespace
+from ..trees import replace
 from .active_set import Face, Problem, cold_start, solve_signed
 
 _STEPS = 160

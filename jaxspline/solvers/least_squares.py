@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from ..bases import Basis, Spline
-from ..dispatch import Array, is_jax, kernel, namespace, pad, replace
+from ..dispatch import Array, is_jax, kernel, namespace, pad
+from ..trees import replace
 from .model import Model, Solution, solve
 from .moments import Moments, Normal, moments_of, read_rows, takes_rows_outside
 from .penalties import Lasso, Penalty, Ridge, check_penalty, shrunk_coef
@@ -160,5 +161,5 @@ def status_of(moments: Moments, solution: Solution, penalty: Penalty | None, sha
         & (solution.lam == 0)
         & (not isinstance(penalty, Lasso)),
     ]
-    codes = [Status.BAD_DATA, Status.OUTSIDE, Status.NOT_CONVERGED, Status.RANK_DEFICIENT]
-    return xp.select(troubles, [int(code) for code in codes], int(Status.OK))
+    codes = np.array([Status.BAD_DATA, Status.OUTSIDE, Status.NOT_CONVERGED, Status.RANK_DEFICIENT], np.int32)
+    return (xp.asarray(troubles) * codes).max()

@@ -14,6 +14,7 @@ from ..bases import Basis
 from ..bases._frames import BSplineFrame
 from ..dispatch import Array, is_traced, namespace, pad, room
 from ..kernels.dense import gram_root, implicit_solve, noise_level, solve_upper, triangle
+from ..trees import Node
 from .active_set import Cone, Problem, cold_start, solve_signed
 from .lasso import Path, best_by_bic, lasso_columns, lasso_path
 from .moments import Normal
@@ -23,7 +24,7 @@ from .shapes import Shape, check_shape, generators
 from .smoothing import choose_lam, diagonalise
 
 
-class Model(eqx.Module):
+class Model(Node):
     """All of a fit that does not depend on the data. Its coordinates are the columns of `span`.
 
     Attributes:
@@ -32,6 +33,7 @@ class Model(eqx.Module):
         roughness: The root of a quadratic penalty or, if there is none, of the tie-breaker.
         rule: "plain" for no penalty, "lasso", or what chooses a quadratic penalty's lam when it is None.
         floored: Whether the cone is measured from y = 0 and not from the centre of y.
+        band: How many diagonals of the Gram matrix, from the main one up, are not zero; None for all.
     """
 
     span: Array | None
@@ -43,6 +45,7 @@ class Model(eqx.Module):
     cone: Cone | None
     rule: str = eqx.field(static=True)
     floored: bool = eqx.field(static=True)
+    band: int | None = eqx.field(static=True)
 
     @classmethod
     def of(
@@ -90,6 +93,7 @@ class Model(eqx.Module):
             cone,
             rule,
             "nonnegative" in shape,
+            frame.degree + 1 if isinstance(frame, BSplineFrame) and not frame.cycle else None,
         )
 
     def lift(self, coef: Array) -> Array:
@@ -141,7 +145,7 @@ def solve(model: Model, normal: Normal) -> Solution:
 
 
 def _plain(model: Model, normal: Normal) -> Solution:
-    root, null, rank, condition = invert_gram(normal.gram, model.live, model.roughness)
+    root, null, rank, condition = invert_gram(normal.gram, model.live, model.roughness, model.band)
     coef, zero = implicit_solve(lambda c: normal.gram @ c, root, normal.rhs), jnp.zeros_like(normal.squares)
     return Solution(coef, zero, zero + rank, rank, zero, root, null, condition, jnp.array(True))
 
@@ -156,7 +160,9 @@ def _penalised(model: Model, normal: Normal) -> Solution:
     )
     # At lam = 0 the penalty still settles the directions that the data leave open.
     root = pencil.root(jnp.where(pencil.data > 0, lam, jnp.where(lam > 0, lam, jnp.inf)))
-    coef = implicit_solve(lambda c: _hessian_times(model, normal, lam, c), root, normal.rhs)
+    implied = implicit_solve(lambda c: _hessian_times(model, normal, lam, c), root, normal.rhs)
+    # Directions that hold no data get exactly none of y, or a tiny lam would magnify their rounding.
+    coef = _with_gradient_of(implied, root @ (normal.rhs @ root * (pencil.data > 0)))
     rank, zero = (pencil.data > 0).sum(dtype=jnp.int32), jnp.zeros_like(normal.squares)
     return Solution(coef, zero, pencil.edf(lam), rank, lam, root, None, zero + 1, jnp.array(True))
 
@@ -184,7 +190,7 @@ def _shaped(model: Model, normal: Normal, free: Solution) -> Solution:
     problem = Problem.of(both[:, :-1], both[:, -1], cone)
     face = solve_signed(problem, cold_start(problem, True), 0.0, False)
     root = problem.root(face)
-    weights = _with_gradient(model, about, free.lam, face.weights, root, 0.0)
+    weights = _on_face(model, about, free.lam, face.weights, root, 0.0)
     coef = model.cone.generators @ weights - (normal.center - about.center) * one
     edf = jnp.minimum(((upper @ cone.generators @ root) ** 2).sum(), free.rank)
     edf = jnp.where(lam > 0, edf, jnp.round(edf))
@@ -202,17 +208,21 @@ def _lasso(model: Model, normal: Normal) -> Solution:
         path = Path(lams, faces.weights, df, rss)
     else:
         face = solve_signed(problem, cold_start(problem, False), jax.lax.stop_gradient(lam) / 2, True)
-    weights = _with_gradient(model, normal, 0.0, face.weights, problem.root(face), lam / 2 * face.signs)
+    weights = _on_face(model, normal, 0.0, face.weights, problem.root(face), lam / 2 * face.signs)
     rank, zero = ((face.signs != 0).sum() + cone.free.sum()).astype(jnp.int32), jnp.zeros_like(squares)
     coef = model.cone.generators @ weights
     return Solution(coef, zero, zero + rank, rank, lam, None, None, zero + 1, face.converged, weights, path)
 
 
-def _with_gradient(model: Model, normal: Normal, lam: Any, weights: Array, root: Array, tilt: Any) -> Array:
+def _on_face(model: Model, normal: Normal, lam: Any, weights: Array, root: Array, tilt: Any) -> Array:
     """The weights, with the gradient that the optimality conditions on their face imply."""
     assert model.cone is not None
     columns = model.cone.generators
     implied = implicit_solve(
         lambda w: _hessian_times(model, normal, lam, columns @ w) @ columns, root, normal.rhs @ columns - tilt
     )
-    return weights + (implied - jax.lax.stop_gradient(implied))
+    return _with_gradient_of(implied, weights)
+
+
+def _with_gradient_of(implied: Array, value: Array) -> Array:
+    return jax.lax.stop_gradient(value) + (implied - jax.lax.stop_gradient(implied))

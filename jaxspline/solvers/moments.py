@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple, final
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,11 +9,12 @@ import numpy as np
 from ..bases import Basis, CSpline, Polynomial
 from ..bases._basis import check_basis, check_columns_limit
 from ..bases._frames import BSplineFrame, FormulaFrame
-from ..dispatch import Array, cast, constant, is_traced, kernel, namespace, replace, room
+from ..dispatch import Array, cast, constant, is_jax, is_traced, namespace
 from ..inputs import as_numbers, as_vector, check_lengths, live_extent, read, snap
 from ..kernels.bsplines import blossom, windows
 from ..kernels.rows import sum_rows
 from ..kernels.sums import Spans, Sums, assemble, span_sums
+from ..trees import Node, replace
 
 
 class Normal(NamedTuple):
@@ -41,7 +41,7 @@ class Normal(NamedTuple):
 
 
 @final
-class Moments(eqx.Module):
+class Moments(Node):
     """The sufficient statistics of a least-squares fit. Their size does not depend on the number of rows.
 
     `m1 + m2` holds the rows of both, and `sum(...)` works too. `fit_moments` turns them into a fit.
@@ -132,21 +132,32 @@ def accumulate(basis: Basis, x: Array, y: Array, weights: Array | None, center: 
     frame, xp = basis.frame(), namespace(basis, center)
     if isinstance(frame, BSplineFrame):
         sums, counts = sum_rows(span_chunk, (frame.spans(len(x)), center), (x, y, weights))
-        gram, rhs = kernel(assemble)(sums, frame.extraction(), size=room(frame.size, frame))
-        gram, rhs, squares = gram[: frame.size, : frame.size], rhs[: frame.size], sums.response[:, -1].sum()
-        outside = sums.design[0, 0] + sums.design[len(frame.breaks), 0]
-    else:
-        (gram, rhs, squares), counts = sum_rows(dense_chunk, (frame, center), (x, y, weights), frame.size)
-        outside = xp.zeros_like(center)
+        return from_span_sums(basis, frame, sums, None, center, len(x) if counts is None else counts)
+    (gram, rhs, squares), counts = sum_rows(dense_chunk, (frame, center), (x, y, weights), frame.size)
     n, log_weight = xp.asarray([len(x), 0], center.dtype) if counts is None else counts
-    return Moments(basis, Normal(gram, rhs, squares, center, n), log_weight, outside)
+    return Moments(basis, Normal(gram, rhs, squares, center, n), log_weight, xp.zeros_like(center))
+
+
+def from_span_sums(
+    basis: Basis,
+    frame: BSplineFrame,
+    sums: Sums,
+    edges: np.ndarray | None,
+    center: Array,
+    counts: Array | int,
+) -> Moments:
+    """From sums on the frame's own breaks, or on `edges` that refine them. `counts` is n, or from `count_rows`."""
+    outside = sums.design[0, 0] + sums.design[len(frame.breaks if edges is None else edges), 0]
+    extraction = frame.extraction(edges, tails=is_jax(outside) or outside != 0)
+    gram, rhs = assemble(sums, extraction.elevated(sums.response.shape[1] - 2), frame.size)
+    n, log_weight = np.array([counts, 0], center.dtype) if isinstance(counts, int) else counts
+    return Moments(basis, Normal(gram, rhs, sums.response[:, -1].sum(), center, n), log_weight, outside)
 
 
 def takes_rows_outside(basis: Basis) -> bool:
     """Whether a model is still a combination of its frame outside the boundary."""
-    frame = basis.frame()
     refused = ("zero", "nan", "constant") if isinstance(basis, CSpline) else ("zero", "nan")
-    return not isinstance(frame, BSplineFrame) or frame.tails not in refused
+    return basis.periodic or getattr(basis, "extrapolate", None) not in refused
 
 
 def clean(
@@ -171,10 +182,19 @@ def count_rows(weights: Array | None, dtype: Any) -> jax.Array | None:
 
 
 def span_chunk(
-    parameters: tuple[Spans, Array], real: Array, x: Array, y: Array, weights: Array | None
+    parameters: tuple[Spans, Array],
+    real: Array,
+    x: Array,
+    y: Array,
+    weights: Array | None,
+    group: Array | None = None,
+    *,
+    groups: int = 1,
 ) -> tuple[Sums, jax.Array | None]:
     spans, center = parameters
-    return span_sums(spans, *clean(real, x, y, weights, center)), count_rows(weights, center.dtype)
+    return span_sums(spans, *clean(real, x, y, weights, center), group, groups), count_rows(
+        weights, center.dtype
+    )
 
 
 def dense_chunk(

@@ -1,7 +1,7 @@
 """The penalties that users name, and the matrix that each one stands for."""
 
 from math import perm
-from typing import Any, Literal, TypeAlias, final
+from typing import Any, Literal, Self, TypeAlias, final
 
 import equinox as eqx
 import numpy as np
@@ -14,10 +14,11 @@ from ..dispatch import Array, namespace
 from ..inputs import as_count, as_positive, check_choice
 from ..kernels.bsplines import blossom, nonzero, taylor, windows
 from ..kernels.rows import map_rows
+from ..trees import Module, replace
 
 
 @final
-class Smooth(eqx.Module):
+class Smooth(Module):
     """A roughness penalty: the fit minimises sum(w r^2) + lam * roughness.
 
     Args:
@@ -52,6 +53,10 @@ class Smooth(eqx.Module):
         self.lam, self.df = _check_lam(lam), None if df is None else as_positive("df", df)
         self.by, self.order, self.kind = by, as_count("order", order, 1), kind
 
+    def at(self, lam: Array) -> Self:
+        """The same penalty with its lam settled."""
+        return replace(self, lam=lam, df=None)
+
     def __repr__(self) -> str:
         choice = f'by="{self.by}"' if self.df is None else f"df={show(self.df)}"
         options = [choice if self.lam is None else f"lam={show(self.lam)}"]
@@ -61,11 +66,15 @@ class Smooth(eqx.Module):
         return f"Smooth({', '.join(options)})"
 
 
-class _Shrinkage(eqx.Module):
+class _Shrinkage(Module):
     lam: Array | None
 
     def __init__(self, lam: Any = None) -> None:
         self.lam = _check_lam(lam)
+
+    def at(self, lam: Array) -> Self:
+        """The same penalty with its lam settled."""
+        return replace(self, lam=lam)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'' if self.lam is None else f'lam={show(self.lam)}'})"

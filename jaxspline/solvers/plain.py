@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from ..dispatch import Array
+from ..kernels.banded import inverse_root
 from ..kernels.dense import (
     cholesky_upper,
     equilibrate,
@@ -31,12 +32,12 @@ class Inverse(NamedTuple):
     condition: Array
 
 
-def invert_gram(gram: Array, live: Array, roughness: Array | None) -> Inverse:
+def invert_gram(gram: Array, live: Array, roughness: Array | None, band: int | None) -> Inverse:
     """By Cholesky. Given a `roughness` root, a singular matrix gets the inverse of the smoothest minimiser."""
     gram, roughness = jax.lax.stop_gradient((gram, roughness))
     unit, scale, _ = equilibrate(gram)
     unit = unit + jnp.diag(~live)
-    root = invert_upper(cholesky_upper(unit)) * live[None]
+    root = (inverse_root(unit, band) if band else invert_upper(cholesky_upper(unit))) * live[None]
     condition = (root**2).sum()
     condition = jnp.where(condition < 0.1 / noise_level(gram), condition, jnp.inf)
     inverse = Inverse(root * scale[:, None], None, live.sum(dtype=jnp.int32), condition)

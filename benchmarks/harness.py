@@ -1,0 +1,115 @@
+"""Time one job beside its peers, and check that their answers agree."""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import numpy as np
+
+JOBS = {}
+
+
+def job(name, goal, *args):
+    """Register `setup(*args)`, which returns a `Contest`."""
+
+    def register(setup):
+        JOBS[name] = goal, lambda: setup(*args)
+        return setup
+
+    return register
+
+
+def close(tolerance):
+    def agree(ours, theirs):
+        ours, theirs = np.asarray(ours, float), np.asarray(theirs, float)
+        return np.abs(ours - theirs.reshape(ours.shape)).max() <= tolerance * np.abs(theirs).max()
+
+    return agree
+
+
+@dataclass
+class Contest:
+    """`peers` maps a name to a function, or to an `R` script. Each returns an answer for `agree`."""
+
+    ours: Callable
+    peers: dict
+    agree: Callable
+
+
+@dataclass
+class R:
+    """`timed` runs with `data` as variables and leaves `fit`; `answer` is then computed off the clock."""
+
+    setup: str
+    timed: str
+    answer: str
+    data: dict
+
+    def measure(self):
+        with tempfile.TemporaryDirectory() as folder:
+            for name, values in self.data.items():
+                np.asarray(values, float).tofile(Path(folder, name))
+            script = "\n".join(
+                f'{name} <- readBin("{name}", "double", {np.size(v)})' for name, v in self.data.items()
+            )
+            script += f"""
+                suppressMessages({{ {self.setup} }})
+                times <- c()
+                while (length(times) < 2 && sum(times) < 20 || length(times) < 15 && sum(times) < 2) {{
+                    start <- Sys.time()
+                    fit <- suppressWarnings({{ {self.timed} }})
+                    times <- c(times, as.double(Sys.time() - start, units = "secs"))
+                }}
+                warm <- if (length(times) > 1) times[-1] else times
+                writeBin(as.double(c(median(warm), {self.answer})), "result")
+            """
+            Path(folder, "job.R").write_text(script)
+            subprocess.run(
+                [os.environ.get("RSCRIPT", "Rscript"), "job.R"], cwd=folder, check=True, stdout=sys.stderr
+            )
+            result = np.fromfile(Path(folder, "result"))
+        return result[0], result[1:]
+
+
+def once(function):
+    start = time.perf_counter()
+    answer = jax.block_until_ready(function())
+    return time.perf_counter() - start, answer
+
+
+def warm(function, first):
+    """The median of repeated calls. A call that took over 20 s is not repeated."""
+    times = []
+    while first < 20 and (not times or (len(times) < 200 and sum(times) < 2)):
+        times.append(once(function)[0])
+    return float(np.median(times or [first]))
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def measure(name, with_r):
+    goal, setup = JOBS[name]
+    contest, before = setup(), peak_megabytes()
+    first, answer = once(contest.ours)
+    memory, ours, peers = peak_megabytes() - before, warm(contest.ours, 0), {}
+    for peer, run in contest.peers.items():
+        if isinstance(run, R):
+            if not with_r:
+                continue
+            seconds, theirs = run.measure()
+        else:
+            seconds, theirs = once(run)
+            seconds = warm(run, seconds)
+        if not contest.agree(answer, theirs):
+            raise AssertionError(f"{name}: the answer of {peer} differs:\n{theirs}\nOurs is\n{answer}")
+        peers[peer] = seconds
+    return {"goal": goal, "first": first, "warm": ours, "memory": memory, "peers": peers}

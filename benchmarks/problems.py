@@ -1,0 +1,19 @@
+"""Data and small helpers that the jobs share."""
+
+import numpy as np
+
+GRID = np.linspace(0.02, 0.98, 25)
+
+
+def noisy_sine(n, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.random(n)
+    return x, np.sin(6 * x) + 0.3 * rng.standard_normal(n)
+
+
+def even_knots(count):
+    return np.arange(1, count + 1) / (count + 1)
+
+
+def clamped(knots, degree=3, ends=(0.0, 1.0)):
+    return np.r_[[ends[0]] * (degree + 1), knots, [ends[1]] * (degree + 1)]
