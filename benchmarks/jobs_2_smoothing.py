@@ -1,0 +1,110 @@
+"""Cross-validation, smoothing, and batches of fits."""
+
+import jax
+import numpy as np
+from harness import Contest, R, close, job
+from problems import GRID, clamped, even_knots, noisy_sine
+from scipy import interpolate
+
+import jaxspline as js
+
+
+@job("10 folds x 20 sizes, n=2,000", 5, 2000)
+@job("10 folds x 20 sizes, n=1e5", 100, 10**5)
+def cross_validation(n):
+    (x, y), sizes = noisy_sine(n), range(5, 25)
+    labels = np.random.default_rng(1).permutation(n) % 10
+
+    def scipy_loop():
+        order = np.argsort(x)
+        xs, ys, fold = x[order], y[order], labels[order]
+        splits = [(xs[fold != k], ys[fold != k], xs[fold == k], ys[fold == k]) for k in range(10)]
+        scores = []
+        for df in sizes:
+            t = clamped(np.interp(even_knots(df - 4) * (n - 1), np.arange(n), xs), ends=xs[[0, -1]])
+            fits = (
+                (interpolate.make_lsq_spline(a, b, t, method="norm-eq", check_finite=False), c, d)
+                for a, b, c, d in splits
+            )
+            scores.append(sum(((spline(c) - d) ** 2).sum() for spline, c, d in fits) / n)
+        return scores
+
+    def ours():
+        return js.cross_validate(x, y, [js.BSpline(df=df) for df in sizes], folds=labels).scores
+
+    return Contest(ours, {"SciPy make_lsq_spline loop": scipy_loop}, close(1e-9))
+
+
+@job("REML smooth, 40 columns, n=1,000", 3, 1000)
+@job("REML smooth, 40 columns, n=1e6", 25, 10**6)
+def reml(n):
+    import mgcv_rust
+
+    x, y = noisy_sine(n)
+    data, answer = {"x": x, "y": y, "grid": GRID}, "predict(fit, data.frame(x = grid))"
+    peers = {
+        "mgcv bam": R("library(mgcv)", 'bam(y ~ s(x, bs = "cr", k = 40), discrete = TRUE)', answer, data),
+        "mgcv-rust": lambda: (
+            mgcv_rust.Gam(k_default=40, method="REML").fit(x[:, None], y).predict(GRID[:, None])
+        ),
+        "mgcv-rust, discrete": lambda: (
+            mgcv_rust.Gam(k_default=40, method="fREML", discrete=True)
+            .fit(x[:, None], y)
+            .predict(GRID[:, None])
+        ),
+    }
+    return Contest(lambda: js.fit(x, y, js.Natural(df=40), penalty=js.Smooth())(GRID), peers, close(5e-3))
+
+
+@job("smoothing spline, n=1e5, given lam", 2)
+def smoothing_spline():
+    import csaps
+
+    # csaps needs x that are spread evenly to stay accurate, and a lam that is not large.
+    rng, lam = np.random.default_rng(0), 1e-6
+    x = rng.permutation((np.arange(10**5) + rng.uniform(0, 0.5, 10**5)) / 10**5)
+    y = np.sin(6 * x) + 0.3 * rng.standard_normal(len(x))
+
+    def peer():
+        order = np.argsort(x)
+        return csaps.CubicSmoothingSpline(x[order], y[order], smooth=1 / (1 + lam))(GRID)
+
+    return Contest(
+        lambda: js.fit(x, y, js.Natural(knots="all"), penalty=js.Smooth(lam))(GRID),
+        {"csaps": peer},
+        close(1e-5),
+    )
+
+
+@job("smoothing spline, n=1e5, GCV", 2)
+def smoothing_spline_by_gcv():
+    x = noisy_sine(10**5)[0]
+    y = np.sin(1000 * x) + 0.3 * np.random.default_rng(1).standard_normal(len(x))
+    # R's search cannot go below about 800 df at this n, so the truth needs more than that.
+    peer = R(
+        "", "smooth.spline(x, y, all.knots = TRUE)", "predict(fit, grid)$y", {"x": x, "y": y, "grid": GRID}
+    )
+    penalty = js.Smooth(by="gcv")
+    return Contest(
+        lambda: js.fit(x, y, js.Natural(knots="all"), penalty=penalty)(GRID),
+        {"R smooth.spline": peer},
+        close(1e-2),
+    )
+
+
+@job("10,000 series of 200 points", 20)
+def series():
+    x, y = (values.reshape(10_000, 200) for values in noisy_sine(2 * 10**6))
+    basis, t = js.BSpline(knots=even_knots(6), boundary=(0, 1)), clamped(even_knots(6))
+    batched = jax.jit(jax.vmap(lambda x, y: js.least_squares(x, y, basis).coef))
+
+    def ours():
+        with jax.enable_x64(True):
+            return np.asarray(batched(x, y))
+
+    def scipy_loop():
+        order = np.argsort(x, axis=1)
+        pairs = zip(np.take_along_axis(x, order, 1), np.take_along_axis(y, order, 1), strict=True)
+        return np.array([interpolate.make_lsq_spline(a, b, t, check_finite=False).c for a, b in pairs])
+
+    return Contest(ours, {"SciPy make_lsq_spline loop": scipy_loop}, close(1e-8))

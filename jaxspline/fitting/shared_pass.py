@@ -1,0 +1,142 @@
+"""Many least-squares candidates from one pass over the rows, on the union of all their knots."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ..bases import Basis
+from ..bases._frames import BSplineFrame
+from ..dispatch import bucket, pad
+from ..inputs import Rows
+from ..kernels.rows import sum_rows
+from ..kernels.sums import Extraction, Spans, Sums
+from ..solvers.folds import Folds, HeldOut, held_out_from_grams, held_out_from_spans
+from ..solvers.model import Model
+from ..solvers.moments import Moments, accumulate, from_span_sums, span_chunk
+from ..solvers.penalties import Penalty
+from ..solvers.shapes import Shape
+from ..trees import replace
+from .closed_form import center_of
+from .splits import Round
+
+# How many entries of Gram matrices one vmapped solve may hold.
+_BATCH_ENTRIES = 2**23
+
+
+class Candidate(NamedTuple):
+    basis: Any
+    penalty: Penalty | None
+
+
+class _Union(NamedTuple):
+    """Sums by group and span, for the frames that share their ends."""
+
+    edges: np.ndarray
+    degree: int
+    sums: Sums
+    counts: Any
+
+
+class SharedPass:
+    """The sums by group that a list of placed bases need."""
+
+    def __init__(
+        self, rows: Rows, bases: dict[int, Basis], group: np.ndarray | None = None, groups: int = 1
+    ) -> None:
+        self.rows, self.bases, self.group, self.center = rows, bases, group, center_of(rows)
+        self.frames = {index: basis.frame() for index, basis in bases.items()}
+        self.unions: dict[int, _Union] = {}
+        spanned = {index: frame for index, frame in self.frames.items() if isinstance(frame, BSplineFrame)}
+        for members in _grouped(
+            spanned, lambda frame: (*frame.breaks[[0, -1]], bool(frame.cycle), frame.closed)
+        ):
+            frames = [spanned[index] for index in members]
+            edges, degree = (
+                np.unique(np.concatenate([f.breaks for f in frames])),
+                max(f.degree for f in frames),
+            )
+            spans = Spans.between(edges, degree, len(rows.x), bool(frames[0].cycle), frames[0].closed)
+            sums, counts = sum_rows(
+                span_chunk, (spans, self.center), (rows.x, rows.y, rows.weights, group), groups=groups
+            )
+            sums = Sums(*(part.reshape(groups, *part.shape[-2:]) for part in sums))
+            self.unions |= dict.fromkeys(
+                members, _Union(edges, degree, sums, len(rows.x) if counts is None else counts)
+            )
+
+    def moments(self, index: int) -> Moments | None:
+        """Of all the rows, if the pass holds them."""
+        frame, union = self.frames.get(index), self.unions.get(index)
+        if union is None or not isinstance(frame, BSplineFrame):
+            return None
+        total = Sums(*(part.sum(0) for part in union.sums))
+        return from_span_sums(self.bases[index], frame, total, union.edges, self.center, union.counts)
+
+    def has_rows_outside(self, index: int) -> bool:
+        union = self.unions.get(index)
+        return union is not None and bool(union.sums.design[:, [0, len(union.edges)], 0].any())
+
+    def held_out(
+        self, penalties: dict[int, Penalty | None], shape: Shape, round_: Round, counts: np.ndarray
+    ) -> Iterator[tuple[int, HeldOut]]:
+        """Each candidate's results over the splits."""
+        # Small models share one size, and so one compiled solve.
+        common = max((bucket(frame.size) for frame in self.frames.values() if frame.size <= 64), default=0)
+        models = {}
+        for index, penalty in penalties.items():
+            size, union = max(common, bucket(self.frames[index].size)), self.unions.get(index)
+            model = Model.of(self.bases[index], penalty, shape, break_ties=False, size=size)
+            models[index] = replace(model, band=union.degree + 1) if model.band and union else model
+
+        def layout(index: int) -> Hashable:
+            leaves, structure = jax.tree.flatten(models[index])
+            return id(self.unions.get(index)), structure, *(leaf.shape for leaf in leaves)
+
+        for members in _grouped({index: index for index in models}, layout):
+            step = max(1, _BATCH_ENTRIES // (max(round_.train.shape) * len(models[members[0]].one) ** 2))
+            for batch in (members[start : start + step] for start in range(0, len(members), step)):
+                results = self._solve(batch, _stack([models[index] for index in batch]), round_, counts)
+                yield from zip(batch, map(HeldOut._make, zip(*results, strict=True)), strict=True)
+
+    def _solve(self, batch: list[int], models: Model, round_: Round, counts: np.ndarray) -> HeldOut:
+        def folds(squares: np.ndarray) -> Folds:
+            return Folds(round_.train.astype(float), round_.test.astype(float), counts, squares, self.center)
+
+        if union := self.unions.get(batch[0]):
+            spans, tails = union.sums.design.shape[1], self.has_rows_outside(batch[0])
+            parts = (
+                self.frames[index].extraction(union.edges, tails).elevated(union.degree) for index in batch
+            )  # pyright: ignore
+            extractions = _stack(
+                [Extraction(pad(first, spans), pad(weights, spans)) for first, weights in parts]
+            )
+            return held_out_from_spans(
+                models, extractions, union.sums, folds(union.sums.response[..., -1].sum(1))
+            )
+        groups, size = (
+            [self.rows.where(self.group == label) for label in range(len(counts))],
+            models.one.shape[1],
+        )
+        normals = [
+            [accumulate(self.bases[index], *part[:3], self.center).normal for part in groups]
+            for index in batch
+        ]
+        grams = np.array([[pad(normal.gram, size, size) for normal in each] for each in normals])
+        rhs = np.array([[pad(normal.rhs, size) for normal in each] for each in normals])
+        return held_out_from_grams(
+            models, grams, rhs, folds(np.array([normal.squares for normal in normals[0]]))
+        )
+
+
+def _grouped(items: dict[int, Any], key: Callable[[Any], Hashable]) -> list[list[int]]:
+    groups = defaultdict(list)
+    for index, item in items.items():
+        groups[key(item)].append(index)
+    return list(groups.values())
+
+
+def _stack(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.array(leaves), *trees)

@@ -1,0 +1,97 @@
+"""The ways to split rows for cross-validation, all as unions of labelled groups."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..inputs import as_count, unwrap_series
+
+# Splits share one labelling of the rows, and so one pass over them, up to this many groups.
+_MOST_GROUPS = 64
+
+
+class Round(NamedTuple):
+    """A group for each row, and which groups each split trains and tests on: shape (splits, groups)."""
+
+    group: np.ndarray
+    train: np.ndarray
+    test: np.ndarray
+
+    @classmethod
+    def partition(cls, group: np.ndarray, count: int) -> "Round":
+        test = np.eye(count, dtype=bool)
+        return cls(group.astype(np.int32), ~test, test)
+
+    def masks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return (
+            (train[self.group], test[self.group]) for train, test in zip(self.train, self.test, strict=True)
+        )
+
+    def one_by_one(self) -> Iterator["Round"]:
+        role = np.arange(4)[None]
+        return (
+            Round((train + 2 * test).astype(np.int32), role % 2 == 1, role >= 2)
+            for train, test in self.masks()
+        )
+
+
+def read_folds(folds: Any, repeats: int, seed: int, y: Any, n: int, kept: np.ndarray | None) -> list[Round]:
+    """`n` rows are left after `kept`, a mask over the rows as the user gave them."""
+    repeats = as_count("repeats", repeats, 1)
+    if isinstance(folds, int | float | np.integer):
+        if as_count("folds", folds, 2) > n:
+            raise ValueError(f"folds={folds} is more than the {n} rows. Use fewer folds.")
+        rng, count = np.random.default_rng(seed), int(folds)
+        return [
+            Round.partition(rng.permutation(np.resize(np.arange(count), n)), count) for _ in range(repeats)
+        ]
+    if repeats > 1:
+        raise ValueError("repeats needs folds to be a count, since other folds would be the same each time.")
+    if isinstance(folds, str):
+        if folds != "loo":
+            raise ValueError(
+                f'folds must be a count, "loo", a label for each row, or a splitter; got {folds!r}.'
+            )
+        return [Round.partition(np.arange(n), n)]
+    kept = np.ones(n, bool) if kept is None else kept
+    if hasattr(folds, "split"):
+        return list(_from_pairs(folds.split(np.zeros((len(kept), 1)), np.asarray(y)), kept))
+    if isinstance(folds, Iterator) or (isinstance(folds, list) and folds and isinstance(folds[0], tuple)):
+        return list(_from_pairs(folds, kept))
+    labels = np.asarray(unwrap_series(folds)[0])
+    if labels.shape != kept.shape:
+        raise ValueError(
+            f"folds needs one label for each of the {len(kept):,} rows; got shape {labels.shape}."
+        )
+    if any(label is None or label != label for label in (set(labels[kept].tolist()))):
+        raise ValueError("folds holds a missing label. Give every row a fold.")
+    names, group = np.unique(labels[kept], return_inverse=True)
+    if len(names) < 2:
+        raise ValueError("folds must hold at least 2 different labels.")
+    return [Round.partition(group, len(names))]
+
+
+def _from_pairs(pairs: Iterable[tuple[Any, Any]], kept: np.ndarray) -> Iterator[Round]:
+    group, roles = np.zeros(kept.sum(), int), np.zeros((0, 1), int)
+    for train, test in pairs:
+        role = sum(weight * _membership(rows, len(kept)) for weight, rows in ((1, train), (2, test)))[kept]  # pyright: ignore
+        if not (role % 2).any() or role.max() < 2:
+            raise ValueError("folds gave a split with no rows to train on, or none to test on.")
+        if roles.shape[1] > _MOST_GROUPS:
+            yield Round(group.astype(np.int32), roles % 2 == 1, roles >= 2)
+            group, roles = 0 * group, np.zeros((0, 1), int)
+        codes, group = np.unique(4 * group + role, return_inverse=True)
+        roles = np.vstack([roles[:, codes // 4], codes % 4])
+    if not len(roles):
+        raise ValueError("folds gave no splits. A generator can be used only once.")
+    yield Round(group.astype(np.int32), roles % 2 == 1, roles >= 2)
+
+
+def _membership(rows: Any, n: int) -> np.ndarray:
+    times = np.bincount(np.arange(n)[rows], minlength=n)
+    if times.max() > 1:
+        raise ValueError(
+            "folds gave a split that repeats a row. For a bootstrap, vmap least_squares over weights."
+        )
+    return times
