@@ -34,3 +34,12 @@ from .solvers.moments import Moments, moments
 from .solvers.penalties import Lasso, Ridge, Smooth
 from .fitting.cross_validate import cross_validate, select
 from .fitting.selection import Selection
+from . import nn
+from .fitting.gradient import fit_gradient
+from .solvers.descent import descend
+from .solvers.losses import Huber, Quantile
+from .fitting.free_knots import fit_knots
+from .fitting.additive import fit_additive
+from .fitting.additive_result import AdditiveFit
+from .fitting.effects import Effect
+from .solvers.terms import Factor, Tensor, Term

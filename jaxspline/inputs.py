@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from .dispatch import Array, double_precision, is_jax, is_traced, jitted, namespace, to_host
@@ -28,6 +28,8 @@ class Column(NamedTuple):
 
 def read(argument: str, data: Any) -> Column:
     """Host data become float64, with dates as days since 1970 and nulls as NaN. JAX arrays pass through."""
+    if isinstance(data, Column):
+        return data
     if isinstance(data, jax.Array):
         if jnp.iscomplexobj(data):
             raise TypeError(f"{argument} is complex. Pass its real and imaginary parts one at a time.")
@@ -51,7 +53,7 @@ def read(argument: str, data: Any) -> Column:
     if kind in "mM":
         return Column(_days(array), name, kind == "M")
     items = np.asarray(data if kind in "US" else array, dtype=object).ravel()
-    label = argument if name is None else f"{argument} ({name!r})"
+    label = argument if name is None or repr(name) in argument else f"{argument} ({name!r})"
     values = np.array([_number(label, item, row) for row, item in enumerate(items)], float)
     dates = any(isinstance(item, datetime.date | np.datetime64) for item in items)
     return Column(values.reshape(array.shape), name, dates)
@@ -150,8 +152,12 @@ def _days(times: np.ndarray) -> np.ndarray:
     return np.asarray((midnight - np.datetime64(0, "D")) / _DAY + (times - midnight) / _DAY)
 
 
+def is_missing(item: Any) -> bool:
+    return item is None or type(item).__name__ == "NAType" or bool(item != item)
+
+
 def _number(argument: str, item: Any, row: int) -> float:
-    if item is None or type(item).__name__ in ("NAType", "NaTType"):
+    if is_missing(item):
         return np.nan
     if isinstance(item, numbers.Real | Decimal | np.bool_) and not isinstance(item, np.timedelta64):
         return float(item)
@@ -178,9 +184,10 @@ class Rows(NamedTuple):
     """Checked data: finite, of one length, all on the host or all on a device.
 
     Dropped rows are gone from host arrays. On a device they stay, as finite rows of zero weight.
+    For an additive model x is a pytree of columns, and `extent` is not used.
     """
 
-    x: Array
+    x: Any
     y: Array
     weights: Array | None
     offset: Array | None
@@ -263,7 +270,9 @@ def refuse_rows(argument: str, bad: Array, fault: str, remedy: str) -> None:
         raise ValueError(f"{argument} is {fault} in {rows}, first in row {int(bad.argmax())}. {remedy}")
 
 
-def extent_of(x: Array, weights: Array | None = None) -> np.ndarray:
+def extent_of(x: Any, weights: Array | None = None) -> np.ndarray:
+    if not isinstance(x, jax.Array | np.ndarray):
+        return np.zeros(2)
     if not is_jax(x):
         return np.array([x.min(), x.max()])
     with double_precision():

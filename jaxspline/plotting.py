@@ -1,7 +1,10 @@
 """Pictures of bases, fits and selections, drawn with Matplotlib."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 try:
@@ -9,19 +12,25 @@ try:
     from matplotlib.axes import Axes
     from matplotlib.colors import LinearSegmentedColormap, LogNorm
     from matplotlib.dates import ConciseDateFormatter
+    from matplotlib.figure import Figure
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError('Plots need Matplotlib. Install jaxspline with its "plot" extra.') from error
 
 from .bases import Basis
 from .bases._spline import fine_grid
 from .exceptions import UndefinedStatistic, trial_fits
+from .fitting.additive_result import AdditiveFit
+from .fitting.effects import Effect
 from .fitting.result import Fit
 from .fitting.selection import Selection
 from .inputs import as_vector, check_lengths, read
+from .nn import KANLayer
+from .tables import read_response
 
 # Past this many rows, points are slow to draw and hide each other, so their density is drawn.
 _MOST_POINTS = 20_000
 _MOST_KNOT_MARKS = 200
+_MOST_PANELS = 8
 
 
 def plot_basis(basis: Basis, ax: Axes | None, derivative: int) -> Axes:
@@ -42,7 +51,7 @@ def plot_fit(fit: Fit, x: Any, y: Any, ax: Axes | None) -> Axes:
         raise ValueError("Pass both x and y to draw the data, or neither.")
     ax, extent, names, dates = _axes(ax), fit.domain, [fit.labels.x, fit.labels.y], fit.labels.dates
     if x is not None:
-        columns = read("x", x), read("y", y)
+        columns = read("x", x), read_response("y", y, fit.family)
         x, y = (
             np.asarray(as_vector(name, column.values), float)
             for name, column in zip("xy", columns, strict=True)
@@ -94,6 +103,58 @@ def plot_selection(selection: Selection, ax: Axes | None) -> Axes:
     ax.legend()
     _label(ax, "effective degrees of freedom", selection.criterion)
     return ax
+
+
+def plot_additive(fit: AdditiveFit) -> Figure:
+    columns = min(len(fit.effects), 3)
+    rows = -(-len(fit.effects) // columns)
+    figure = plt.figure(figsize=(4 * columns, 3.2 * rows), layout="constrained")
+    for place, effect in enumerate(fit.effects, 1):
+        plot_effect(effect, figure.add_subplot(rows, columns, place))
+    return figure
+
+
+def plot_effect(effect: Effect, ax: Axes | None) -> Axes:
+    ax, block, title = _axes(ax), effect.block, f"{effect.name}, edf {effect.edf:.3g}"
+    if not block.bases:
+        levels = np.array(block.levels, object)
+        values, places = effect(levels), np.arange(len(levels))
+        reach = None if np.isnan(effect.sigma) else np.nan_to_num(effect.interval(levels)[1] - values, posinf=np.nan)
+        ax.errorbar(places, values, reach, marker="o", linestyle="", capsize=3)
+        shown = places[:: -(-len(places) // 20)]
+        ax.set_xticks(shown, [str(level) for level in levels[shown]], rotation=30, ha="right", parse_math=False)
+        _label(ax, str(block.by), title)
+    elif len(block.bases) == 1:
+        draw_curve(ax, effect, fine_grid(block.bases[0], effect.domain[0]))
+        _mark_knots(ax, np.asarray(block.bases[0].knots))
+        _label(ax, str(block.inputs[0]), title, effect.dates[0])
+    else:
+        x, y = np.meshgrid(*np.linspace(*effect.domain.T, 80).T)
+        contours = ax.contourf(x, y, effect(x.ravel(), y.ravel()).reshape(x.shape), 12)
+        ax.figure.colorbar(contours).set_label(title, parse_math=False)
+        _label(ax, str(block.inputs[0]), str(block.inputs[1]), effect.dates[0])
+        if effect.dates[1]:
+            ax.yaxis_date()
+    return ax
+
+
+def plot_layers(layers: Sequence[KANLayer]) -> Figure:
+    columns = min(max(layer.in_size for layer in layers), _MOST_PANELS)
+    figure, panels = plt.subplots(
+        len(layers), columns, figsize=(0.5 + 2.4 * columns, 2.2 * len(layers)), layout="constrained", squeeze=False
+    )
+    for depth, (layer, row) in enumerate(zip(layers, panels, strict=True)):
+        x = np.linspace(*np.asarray(layer.boundary).T, 200)
+        curves = np.asarray(jax.vmap(layer.edges)(jnp.asarray(x)), float)
+        # Wide layers show the inputs that matter most.
+        shown = np.sort(np.argsort(-curves.std(0).sum(0))[:columns])
+        for ax, source in zip(row, shown, strict=False):
+            ax.plot(x[:, source], curves[:, :, source], linewidth=1.2)
+            _mark_knots(ax, np.asarray(layer.knots[source]))
+            _label(ax, f"input {source}", f"layer {depth}" if ax is row[0] else "")
+        for ax in row[len(shown) :]:
+            ax.remove()
+    return figure
 
 
 def draw_curve(ax: Axes, curve: Any, x: np.ndarray) -> None:

@@ -126,7 +126,7 @@ class Basis(Module):
         return self.follow(_design, (snap(read("x", x), self.boundary),), (self,), order=order)
 
     def follow(self, function: Callable[..., T], data: Any, parameters: Any, **static: Any) -> T:
-        return follow_data(function, data, parameters, self._check_resolution, **static)
+        return follow_data(function, data, parameters, self.check_resolution, **static)
 
     def check_placed(self) -> None:
         if not self.placed:
@@ -134,7 +134,7 @@ class Basis(Module):
                 f"{self!r} is not placed yet. Call basis.place(x) first, or give it both knots= and boundary=."
             )
 
-    def _check_resolution(self, dtype: np.dtype) -> None:
+    def check_resolution(self, dtype: np.dtype) -> None:
         known = [np.ravel(at) for at in (self.knots, self.boundary) if at is not None and not is_traced(at)]
         if not known or dtype == np.float64:
             return

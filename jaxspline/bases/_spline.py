@@ -15,7 +15,7 @@ from ..kernels.roots import invert
 from ..kernels.rows import map_rows
 from ..trees import Module, Node, build
 from ._basis import Basis, check_basis
-from ._frames import INTEGRAL, Curves
+from ._frames import INTEGRAL, BSplineFrame, Curves
 from ._knotted import KnotBasis
 from ._polynomial import Polynomial
 
@@ -128,6 +128,14 @@ class Spline(Module):
         terms = [self(breaks[:-1], k) / factorial(k) for k in range(max(degree, int(np.any(self.slope))) + 1)]
         return PPoly(np.stack(terms[::-1]), breaks, extrapolate)
 
+    def frame_coef(self) -> Array:
+        """The inverse of `from_frame`, with a column for each curve."""
+        frame, coef = self.basis.frame(), self.basis.to_frame(self.coef.reshape(len(self.coef), -1))
+        coef = coef + frame.one[:, None] * self.intercept.reshape(1, -1)
+        if not isinstance(frame, BSplineFrame):
+            return coef
+        return coef + (frame.breaks[0] + frame.greville[:, None]) * self.slope.reshape(1, -1)
+
     def evaluator(self, order: int, rows: int) -> "Evaluator":
         """A pytree that evaluates this spline inside a kernel."""
         xp, coef = namespace(self), self.coef.reshape(len(self.coef), -1)
@@ -136,9 +144,7 @@ class Spline(Module):
         if not self.level_tails or not isinstance(self.basis, KnotBasis):
             return Evaluator(self.basis.curves(coef, order, rows), line, self.coef.ndim == 1)
         frame = self.basis.frame()
-        at = frame.breaks[0] + frame.greville[:, None]
-        whole = self.basis.to_frame(coef) + self.intercept + self.slope * at
-        pieces = frame.pieces(frame.windows(whole)).with_level_tails()
+        pieces = frame.pieces(frame.windows(self.frame_coef())).with_level_tails()
         pieces = pieces.integral() if order == INTEGRAL else pieces.derivative(order)
         return Evaluator(pieces.table(rows), 0 * line, self.coef.ndim == 1)
 

@@ -15,9 +15,9 @@ from ..inputs import Rows, refuse_tracers
 from ..solvers.lasso import lasso_columns
 from ..solvers.least_squares import Status, frame_coef, model_coef, solve_moments, spline_of, status_of
 from ..solvers.model import Solution
-from ..solvers.moments import Moments, accumulate, mean
+from ..solvers.moments import Moments, accumulate, mean, takes_rows_outside
 from ..solvers.penalties import Lasso, Penalty, Smooth, check_penalty
-from ..solvers.shapes import Shape, read_shape
+from ..solvers.shapes import Shape, check_shape, read_shape
 from ..trees import replace
 from .errors import FrameErrors
 from .result import Fit
@@ -59,8 +59,8 @@ def sample_of(rows: Rows) -> Sample:
     return Sample(rows.x, rows.extent, rows.labels.x, rows.weights)
 
 
-def domain_of(basis: Basis, rows: Rows) -> np.ndarray:
-    return np.asarray(basis.boundary) if isinstance(basis, KnotBasis) or basis.periodic else rows.extent
+def domain_of(basis: Basis, extent: np.ndarray) -> np.ndarray:
+    return np.asarray(basis.boundary) if isinstance(basis, KnotBasis) or basis.periodic else extent
 
 
 def center_of(rows: Rows) -> np.ndarray:
@@ -95,18 +95,18 @@ def fit_rows(
     ):
         assert isinstance(basis, Polynomial)
         return fit_rows(rows, basis.solved_orthogonally(sample), None, ())
-    if solution.rss * REFINE_PAST < moments.normal.squares or (plain and solution.condition > REFINE_PAST):
-        missed = residuals(rows, Spline.from_frame(basis, frame_coef(moments, solution)))
-        again = accumulate(basis, rows.x, missed, rows.weights, np.zeros(())).normal
-        step = (
-            solution.root @ (again.rhs @ solution.root)
-            if plain and solution.root is not None
-            else 0 * again.rhs
-        )
-        solution = solution._replace(
-            coef=solution.coef + step, rss=np.maximum(again.squares - step @ again.rhs, 0)
-        )
-    return replace(build_fit(moments, solution, penalty, shape, domain_of(basis, rows)), labels=rows.labels)
+    solution = refined(rows, moments, solution, plain)
+    return replace(build_fit(moments, solution, penalty, shape, domain_of(basis, rows.extent)), labels=rows.labels)
+
+
+def refined(rows: Rows, moments: Moments, solution: Solution, plain: bool) -> Solution:
+    """Read the rows again if the sums lost digits: for the RSS and, if the fit is `plain`, its coefficients."""
+    if solution.rss * REFINE_PAST >= moments.normal.squares and not (plain and solution.condition > REFINE_PAST):
+        return solution
+    missed = residuals(rows, Spline.from_frame(moments.basis, frame_coef(moments, solution)))
+    again = accumulate(moments.basis, rows.x, missed, rows.weights, np.zeros(())).normal
+    step = solution.root @ (again.rhs @ solution.root) if plain and solution.root is not None else 0 * again.rhs
+    return solution._replace(coef=solution.coef + step, rss=np.maximum(again.squares - step @ again.rhs, 0))
 
 
 def _needs_orthogonal_form(basis: Basis, solution: Solution) -> bool:
@@ -131,6 +131,15 @@ def checked_solution(moments: Moments, penalty: Penalty | None, shape: Shape) ->
     if isinstance(penalty, Smooth) and penalty.df is not None and not shape:
         check_df_reached(float(penalty.df), float(solution.edf))
     return solution
+
+
+def check_covered(basis: Basis, shape: Shape, extent: np.ndarray) -> None:
+    """Refuse a shape that the basis cannot carry, and rows that lie where the model cannot follow them."""
+    check_shape(basis, shape)
+    low, high = np.asarray(basis.boundary)
+    follows = basis.periodic or (takes_rows_outside(basis) and "nonnegative" not in shape)
+    if not follows and (extent[0] < low or extent[1] > high):
+        raise outside_error(basis)
 
 
 def outside_error(basis: Basis) -> ValueError:
@@ -181,7 +190,7 @@ def build_fit(
             normal.n,
             solution.rank,
             solution.edf,
-            min(solution.rss, tss) if not shape else solution.rss,
+            solution.rss if tss or shape else 0,
             tss,
             moments.log_weight,
         ),

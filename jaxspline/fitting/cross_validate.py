@@ -12,10 +12,11 @@ from ..solvers.penalties import Lasso
 from .closed_form import REFINE_PAST, residuals
 from .errors import unit_errors
 from .fit import default_penalty, fit
+from .progress import progress
 from .selection import Selection, Tally
 from .shared_pass import SharedPass
 from .splits import Round, read_folds
-from .study import Study, as_double, progress
+from .study import Study, as_double
 
 # Leaving out one row at a time by refitting costs n fits a candidate.
 MOST_REFITS = 1000
@@ -58,13 +59,11 @@ def cross_validate(
     study = Study("cross_validate", x, y, candidates, fitter, options)
     bases = study.placed_on(study.rows)
     if isinstance(folds, str) and folds == "loo" and repeats == 1:
-        learns = study.n <= MOST_REFITS and any(_learns_lam(*candidate) for candidate in study.candidates)
-        if _is_linear(study) and not (knots_per_fold or learns):
+        learns = (_learns_lam(*candidate) for candidate in study.candidates)
+        if _is_linear(study) and not knots_per_fold and not (study.n <= MOST_REFITS and any(learns)):
             return _by_leverage(study, bases)
         _check_refits(study)
-    rounds = read_folds(
-        folds, repeats, seed, y if study.rows.kept is not None else study.rows.y, study.n, study.rows.kept
-    )
+    rounds = read_folds(folds, repeats, seed, study.rows.y, study.rows.kept)
     return _by_folds(study, bases, rounds, repeats, knots_per_fold)
 
 

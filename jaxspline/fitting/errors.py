@@ -11,6 +11,7 @@ from ..bases._frames import BSplineFrame, Curves, Frame, apply
 from ..dispatch import Array, namespace, pad
 from ..kernels.rows import map_rows
 from ..trees import Node
+from .statistics import scheffe
 
 # A linear function is undetermined if the null space moves it by more than this share of its standard error.
 NULL_TOLERANCE = 1e-6
@@ -55,6 +56,10 @@ class FrameErrors(Errors):
     def jumps(self) -> int:
         return int((self.frame.greville_gaps == 0).sum()) if isinstance(self.frame, BSplineFrame) else 0
 
+    def rows_at(self, x: Array, order: int) -> Array:
+        """A root of the joint covariance of that derivative at a few x."""
+        return map_rows(apply, self.frame.curves(self.root, order, len(x)), x, self.root.shape[1:])
+
     def _curves(self, root: Array, order: int, rows: int) -> tuple[Curves, int]:
         if not isinstance(self.frame, BSplineFrame):
             return self.frame.curves(root, order, rows), root.shape[1]
@@ -94,5 +99,5 @@ def simultaneous_critical(errors: Errors, grid: np.ndarray, level: float, df: fl
         tube = arc / np.pi * np.exp(-df / 2 * np.log1p(critical**2 / df))
         return tube + (1 + errors.jumps) * 2 * scipy.special.stdtr(df, -critical) - (1 - level)
 
-    scheffe = float(np.sqrt(rank * scipy.special.fdtri(rank, df, level)))
-    return scheffe if excess(scheffe) >= 0 else float(scipy.optimize.brentq(excess, 0, scheffe))  # pyright: ignore
+    most = scheffe(rank, df, level)
+    return most if excess(most) >= 0 else float(scipy.optimize.brentq(excess, 0, most))  # pyright: ignore

@@ -4,12 +4,12 @@ from typing import Any, Literal
 
 from ..bases import Basis, BSpline, Natural
 from ..bases._basis import check_basis, check_columns_limit
-from ..dispatch import double_precision
-from ..inputs import Rows, check_choice, check_rows, refuse_tracers
-from ..solvers.families import FAMILIES
+from ..inputs import Rows, refuse_tracers
 from ..solvers.penalties import Penalty, Smooth, check_penalty
 from ..solvers.shapes import Shape, read_shape
 from .closed_form import cast_to_host, fit_rows, sample_of
+from .generalised import fit_family
+from .responses import family_rows
 from .result import Fit
 from .smoothing_spline import fit_smoothing_spline, is_smoothing_spline
 from .unsized import can_use_every_x, grow, is_unsized, warn_limited
@@ -51,10 +51,8 @@ def fit(
         array([0.8, 2.3])
     """
     basis, penalty, shape = read_model(basis, penalty, shape, "fit", "least_squares", x, y, weights, offset)
-    check_choice("family", family, FAMILIES)
-    return fit_checked(
-        check_rows(x, y, weights, offset, missing, basis.boundary), basis, penalty, shape, family
-    )
+    rows = family_rows(x, y, weights, offset, missing, family, basis.boundary)
+    return fit_checked(rows, basis, penalty, shape, family)
 
 
 def read_model(
@@ -78,17 +76,12 @@ def default_penalty(basis: Basis, penalty: Penalty | None) -> Penalty | None:
     )
 
 
-def without_offset(rows: Rows) -> Rows:
-    with double_precision():
-        return (
-            rows if rows.offset is None else rows._replace(y=rows.y.astype(float) - rows.offset, offset=None)
-        )
-
-
 def fit_checked(
     rows: Rows, basis: Basis, penalty: Penalty | None, shape: Shape, family: str = "gaussian"
 ) -> Fit:
-    rows, penalty, sample = without_offset(rows), default_penalty(basis, penalty), sample_of(rows)
+    penalty, sample = default_penalty(basis, penalty), sample_of(rows)
+    if family != "gaussian":
+        return fit_family(rows, basis, penalty, shape, family)
     if is_smoothing_spline(basis, penalty, shape, rows.extent):
         assert isinstance(basis, Natural) and isinstance(penalty, Smooth)
         sample.check_varies()

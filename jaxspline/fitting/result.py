@@ -1,12 +1,13 @@
 """A fitted curve."""
 
-from typing import TYPE_CHECKING, Any, Literal, final
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, final
 
 import equinox as eqx
 import numpy as np
 
 from ..bases import Basis, Spline
 from ..bases._basis import show
+from ..bases._frames import BSplineFrame
 from ..bases._spline import fine_grid
 from ..dispatch import Array, is_jax, is_traced, namespace
 from ..exceptions import ExtrapolationWarning, UndefinedStatistic, warn
@@ -17,11 +18,21 @@ from ..solvers.least_squares import model_coef
 from ..solvers.penalties import Penalty
 from ..solvers.shapes import Shape
 from .errors import NULL_TOLERANCE, Errors, FrameErrors, simultaneous_critical, unit_errors
-from .statistics import Regression, check_interval
+from .statistics import Regression, check_interval, scaled
 from .summary import Text, describe
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+
+class Segments(NamedTuple):
+    """The pieces of a broken line. Piece i runs from `ends[i]` to `ends[i + 1]`; the first has no `change`."""
+
+    ends: Array
+    slope: Array
+    slope_se: Array
+    change: Array
+    change_se: Array
 
 
 @final
@@ -43,7 +54,7 @@ class Fit(Regression):
     penalty: Penalty | None = None
     shape: Shape = eqx.field(static=True, default=())
     labels: Labels = eqx.field(static=True, default=Labels())
-    # What only some fitters produce: "history", "path", "coef_root", "knot_se", "slopes" and "slope_se".
+    # What only some fitters produce: "history", "path", and "knot_se" at unit noise.
     extras: dict[str, Any] = eqx.field(default_factory=dict)
     notes: tuple[str, ...] = eqx.field(static=True, default=())
 
@@ -67,9 +78,8 @@ class Fit(Regression):
             return self._respond(self.spline(x, derivative), scale, None)
         as_count("derivative on the response scale", derivative, 0, 2)
         mean, slope = self._respond(self.spline(x), scale, offset), self.spline(x, 1)
-        first, second = (
-            (mean, mean) if self.family != "binomial" else (mean - mean**2, (mean - mean**2) * (1 - 2 * mean))
-        )
+        first = FAMILIES[self.family].mean_slope(mean)
+        second = first * (1 - 2 * mean) if self.family == "binomial" else first
         return first * slope if derivative == 1 else second * slope**2 + first * self.spline(x, 2)
 
     def se(self, x: Any, derivative: int = 0) -> Array:
@@ -140,7 +150,22 @@ class Fit(Regression):
     @property
     def knot_se(self) -> np.ndarray:
         """The standard error of each estimated knot."""
-        return self.sigma * self._extra("knot_se", "fit_knots")
+        return np.asarray(scaled(self._extra("knot_se", "fit_knots"), self.sigma))
+
+    @property
+    def segments(self) -> Segments:
+        """The slope of each piece of a broken line, and its change from the piece before, with their errors."""
+        frame = self.basis.frame()
+        if not isinstance(frame, BSplineFrame) or frame.degree != 1:
+            raise UndefinedStatistic("Only a broken line, such as BSpline(degree=1), has one slope a segment.")
+        self._check_errors()
+        assert isinstance(self.errors, FrameErrors)
+        ends = np.unique(frame.breaks)
+        middles = (ends[1:] + ends[:-1]) / 2
+        slope, se = self.spline(middles, 1), self.se(middles, 1)
+        roots = self.errors.rows_at(middles, 1)
+        change_se = np.where(np.isfinite(se[1:] + se[:-1]), np.linalg.norm(np.diff(roots, axis=0), axis=1), np.inf)
+        return Segments(ends, slope, se, np.r_[np.nan, np.diff(slope)], np.r_[np.nan, scaled(change_se, self.sigma)])
 
     @property
     def coef_names(self) -> list[str]:
@@ -162,28 +187,21 @@ class Fit(Regression):
     def _read(self, x: Any) -> Array:
         values = snap(read("x", x), self.basis.boundary)
         values = values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values
-        if not (is_jax(values) or is_traced(self.domain) or self.basis.periodic):
-            low, high = self.domain
-            if (
-                np.fmin.reduce(values, None, initial=low) < low
-                or np.fmax.reduce(values, None, initial=high) > high
-            ):
-                outside = int(((values < low) | (values > high)).sum())
-                warn(
-                    f"{outside:,} of x lie outside {show(self.domain)}, where the fit extrapolates.",
-                    ExtrapolationWarning,
-                )
+        if not self.basis.periodic:
+            warn_outside(values, self.domain, "x")
         return values
 
     def _se(self, x: Array, order: int) -> Array:
         self._check_errors()
-        unit, xp = self.basis.follow(unit_errors, (x,), (self.errors,), order=order), namespace(x)
-        return unit * self.sigma if self.sigma else xp.where(xp.isfinite(unit), 0, unit)
+        return scaled(self.basis.follow(unit_errors, (x,), (self.errors,), order=order), self.sigma)
 
     def _coef_rows(self) -> tuple[np.ndarray, np.ndarray]:
         self._check_errors()
-        if "coef_root" in self.extras:
-            return self.extras["coef_root"], np.zeros(len(self.coef), bool)
+        if self.estimator == "free knots":
+            raise UndefinedStatistic(
+                "The coefficients have no standard errors of their own, since their basis was estimated with them. "
+                "Use se() for the curve, knot_se for the knots, and segments for the slopes of a broken line."
+            )
         if not isinstance(self.errors, FrameErrors):
             raise UndefinedStatistic(
                 "A smoothing spline's coefficients have an n-by-n covariance. Use se() for the curve."
@@ -192,3 +210,12 @@ class Fit(Regression):
         rows = np.asarray(model_coef(self.basis, self.penalty, root))
         moved = 0 if null is None else np.linalg.norm(model_coef(self.basis, self.penalty, null), axis=1)
         return rows, moved > NULL_TOLERANCE * np.linalg.norm(rows, axis=1)
+
+
+def warn_outside(x: Array, domain: Array, name: str) -> None:
+    if is_jax(x) or is_traced(domain):
+        return
+    low, high = domain
+    if np.fmin.reduce(x, None, initial=low) < low or np.fmax.reduce(x, None, initial=high) > high:
+        outside = int(((x < low) | (x > high)).sum())
+        warn(f"{outside:,} of {name} lie outside {show(domain)}, where the fit extrapolates.", ExtrapolationWarning)

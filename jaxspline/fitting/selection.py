@@ -89,8 +89,7 @@ class Selection:
         if tally is not None:
             simple = simplest(scores[index] + tally.se()[index] + rounding)
             one_se = simple, best if simple == index else refit(simple)
-        names = [repr(basis) + (f", {penalty!r}" if penalty else "") for basis, penalty in study.candidates]
-        return cls(criterion, names, scores, edf, index, best, tally, one_se)
+        return cls(criterion, study.names, scores, edf, index, best, tally, one_se)
 
     @property
     def se(self) -> np.ndarray:

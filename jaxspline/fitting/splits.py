@@ -36,9 +36,9 @@ class Round(NamedTuple):
         )
 
 
-def read_folds(folds: Any, repeats: int, seed: int, y: Any, n: int, kept: np.ndarray | None) -> list[Round]:
-    """`n` rows are left after `kept`, a mask over the rows as the user gave them."""
-    repeats = as_count("repeats", repeats, 1)
+def read_folds(folds: Any, repeats: int, seed: int, y: Any, kept: Any) -> list[Round]:
+    """y holds the rows that are left after `kept`, a mask over the rows as the user gave them."""
+    repeats, n = as_count("repeats", repeats, 1), len(y)
     if isinstance(folds, int | float | np.integer):
         if as_count("folds", folds, 2) > n:
             raise ValueError(f"folds={folds} is more than the {n} rows. Use fewer folds.")
@@ -56,7 +56,8 @@ def read_folds(folds: Any, repeats: int, seed: int, y: Any, n: int, kept: np.nda
         return [Round.partition(np.arange(n), n)]
     kept = np.ones(n, bool) if kept is None else kept
     if hasattr(folds, "split"):
-        return list(_from_pairs(folds.split(np.zeros((len(kept), 1)), np.asarray(y)), kept))
+        given = np.asarray(y)[np.maximum(kept.cumsum() - 1, 0)]
+        return list(_from_pairs(folds.split(np.zeros((len(kept), 1)), given), kept))
     if isinstance(folds, Iterator) or (isinstance(folds, list) and folds and isinstance(folds[0], tuple)):
         return list(_from_pairs(folds, kept))
     labels = np.asarray(unwrap_series(folds)[0])

@@ -175,14 +175,20 @@ class Regression(Node, kw_only=True):
     @property
     def t_values(self) -> np.ndarray:
         self._check_tests("t_values and p_values are")
-        se = self.coef_se
-        with np.errstate(divide="ignore"):
-            return np.divide(self.coef, se, out=np.zeros_like(se), where=self.coef != 0)
+        return self.wald()[0]
 
     @property
     def p_values(self) -> np.ndarray:
         """Two-sided, for each coefficient being zero."""
-        return 2 * scipy.special.stdtr(self._reference_df, -abs(self.t_values))
+        self._check_tests("t_values and p_values are")
+        return self.wald()[1]
+
+    def wald(self) -> tuple[np.ndarray, np.ndarray]:
+        """The t and p values by the classical formulas, whether or not those hold."""
+        se = self.coef_se
+        with np.errstate(divide="ignore"):
+            t = np.divide(self.coef, se, out=np.zeros_like(se), where=self.coef != 0)
+        return t, 2 * scipy.special.stdtr(self._reference_df, -abs(t))
 
     @property
     def f_statistic(self) -> float:
@@ -252,3 +258,14 @@ def check_interval(level: float, kind: str) -> None:
     check_choice("kind", kind, ("confidence", "prediction", "simultaneous"))
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level}.")
+
+
+def scaled(unit: Array, sigma: float) -> Array:
+    """Errors at unit noise, at this noise. What the data leave open stays so, even with no noise."""
+    xp = namespace(unit)
+    return unit * sigma if sigma else xp.where(xp.isfinite(unit), 0, unit)
+
+
+def scheffe(rank: int, df: float, level: float) -> float:
+    """The multiple of the standard error that covers every linear function of the coefficients at once."""
+    return float(np.sqrt(rank * scipy.special.fdtri(rank, min(df, 1e9), level)))

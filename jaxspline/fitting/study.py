@@ -1,30 +1,29 @@
 """A comparison of candidates on one data set: the checked rows, and how to fit and score on some of them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from itertools import islice
 from typing import Any, TypeVar
 
+import equinox as eqx
 import numpy as np
-from tqdm import tqdm
 
 from ..bases import Basis
-from ..bases._sample import Sample
-from ..dispatch import Array, bucket, double_precision, is_jax, jitted, namespace
+from ..dispatch import Array, bucket, cast, double_precision, is_jax, namespace, pad
 from ..exceptions import CandidateWarning, trial_fits, warn
-from ..inputs import Rows, check_choice, check_rows, refuse_tracers
+from ..inputs import Rows, check_choice, refuse_tracers
 from ..solvers.families import FAMILIES
 from ..solvers.shapes import read_shape
 from ..trees import replace
+from .additive import fit_additive, fit_blocks
 from .closed_form import fit_rows, sample_of
-from .fit import fit, read_model, without_offset
+from .fit import fit, read_model
+from .formula import place_sized, read_terms, samples_of, table_rows
+from .gradient import Trainer, fit_gradient
+from .responses import family_rows
 from .shared_pass import Candidate, SharedPass
 from .splits import Round
 
 T = TypeVar("T")
-
-
-def progress(items: Iterable[T], what: str) -> Iterable[T]:
-    """A bar that shows only on a terminal, and only once a run has taken a second."""
-    return tqdm(items, desc=what, delay=1, disable=None, leave=False)
 
 
 class Study:
@@ -49,29 +48,43 @@ class Study:
             item if isinstance(item, tuple | list) and len(item) == 2 else (item, penalty)
             for item in candidates
         ]
-        self.candidates = [Candidate(*read_model(*pair, None, door, "least_squares")[:2]) for pair in pairs]
-        self.rows = check_rows(x, y, weights, offset, missing or "raise")
+        if fitter is fit_additive:
+            if penalty is not None or self.options.keys() - {"family"}:
+                raise TypeError("fit_additive takes penalties and shapes in each Term, and not as options.")
+            self.candidates = [Candidate(read_terms(terms, x), None) for terms in candidates]
+            blocks = [block for candidate in self.candidates for block in candidate.basis]
+            self.rows = table_rows(x, y, blocks, weights, offset, missing or "raise", self.family)
+        else:
+            self.candidates = [Candidate(*read_model(*pair, None, door, "least_squares")[:2]) for pair in pairs]
+            self.rows = family_rows(x, y, weights, offset, missing or "raise", self.family)
+        self.offset_column = offset if isinstance(offset, str) else None
         # Least squares by `fit` is the case that needs only moments.
         self.is_least_squares = (
             fitter is fit and self.family == "gaussian" and self.options.keys() <= {"family", "shape"}
         )
-        if self.is_least_squares:
-            self.rows = without_offset(self.rows)
 
     @property
     def n(self) -> int:
         return len(self.rows.y)
 
+    @property
+    def names(self) -> list[str]:
+        if self.fitter is fit_additive:
+            return [" + ".join(map(_term_name, blocks)) for blocks, _ in self.candidates]
+        return [repr(basis) + (f", {penalty!r}" if penalty else "") for basis, penalty in self.candidates]
+
     def placed_on(self, rows: Rows) -> dict[int, Any]:
         """Each basis with the knots that x alone decides."""
-        sample = sample_of(rows)
+        sample = samples_of(rows) if self.fitter is fit_additive else sample_of(rows)
         attempts = (
             (index, self.attempt(index, self._place, each.basis, sample))
             for index, each in enumerate(self.candidates)
         )
         return {index: basis for index, basis in attempts if basis is not None}
 
-    def _place(self, basis: Basis, sample: Sample) -> Basis:
+    def _place(self, basis: Any, sample: Any) -> Any:
+        if self.fitter is fit_additive:
+            return [place_sized(block, sample) for block in basis]
         return basis.place_on(sample) if self.has_fixed_knots(basis) else basis
 
     def has_fixed_knots(self, basis: Basis) -> bool:
@@ -89,6 +102,8 @@ class Study:
         penalty = self.candidates[index].penalty
         if shared is not None and (moments := shared.moments(index)) is not None:
             return fit_rows(rows, basis, penalty, self.shape, moments)
+        if self.fitter is fit_additive:
+            return replace(fit_blocks(rows, basis, self.family), offset_column=self.offset_column)
         given = {"weights": rows.weights, "offset": rows.offset, "penalty": penalty}
         fitted = self.fitter(
             rows.x, rows.y, basis, **{k: v for k, v in given.items() if v is not None}, **self.options
@@ -97,10 +112,16 @@ class Study:
 
     def refit_splits(self, index: int, basis: Any, round_: Round) -> tuple[Any, Any]:
         """The held-out loss and the edf of each split, from a fit to each training set."""
-        results = []
-        for train, test in round_.masks():
-            fitted = self.fit(index, basis, self.rows.where(train))
-            results.append((self.loss(fitted, self.rows.where(test)), fitted.edf))
+        results, masks = [], round_.masks()
+        while batch := list(islice(masks, 16 if self.fitter is fit_gradient else 1)):
+            training = [self.rows.where(train) for train, _ in batch]
+            if self.fitter is fit_gradient:
+                trainer = Trainer.of(**{name: value for name, value in self.options.items() if name != "shape"})
+                fits = trainer.fit_each(training, basis, self.candidates[index].penalty, self.shape)
+            else:
+                fits = [self.fit(index, basis, training[0])]
+            for fitted, (_, test) in zip(fits, batch, strict=True):
+                results.append((self.loss(fitted, self.rows.where(test)), fitted.edf))
         loss, edf = zip(*results, strict=True)
         return loss, edf
 
@@ -123,7 +144,7 @@ class Study:
     def loss(self, fitted: Any, rows: Rows) -> float:
         """The weighted sum of squared errors, or the deviance."""
         with double_precision(), trial_fits():
-            eta = fitted.predict(as_double(rows.x), scale="link", offset=rows.offset)
+            eta = fitted.predict(as_double(rows.x), scale="link", offset=0 if rows.offset is None else rows.offset)
             losses = self.row_loss(eta, rows.y)
             xp = namespace(losses)
             return float(
@@ -136,7 +157,9 @@ class Study:
         loss = self.options.get("loss")
         if callable(loss) or self.family != "gaussian":
             function = loss if callable(loss) else FAMILIES[self.family].deviance
-            return map_pairs(function, eta, y)
+            size = len(y) if is_jax(y) else max(2048, bucket(len(y)))
+            losses = _losses(function, pad(eta, size), pad(y, size))
+            return losses if is_jax(y) else np.asarray(losses)[: len(y)]
         return (y - eta) ** 2
 
     def group_totals(self, group: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
@@ -158,12 +181,15 @@ class Study:
             return float(self.rows.y.var() + 1e-14 * self.rows.y.mean() ** 2)
 
 
+def _term_name(block: Any) -> str:
+    options = [*map(repr, block.bases), *block.shape] + [f"by={block.by!r}"] * (block.by is not None)
+    return f"{':'.join(map(str, block.inputs))}[{', '.join(options)}]" if block.bases else str(block.by)
+
+
 def as_double(x: Any) -> Any:
-    return x.astype(float) if is_jax(x) and hasattr(x, "astype") else x
+    return cast(x, float)
 
 
-def map_pairs(function: Callable[[Array, Array], Array], eta: Array, y: Array) -> Array:
-    if is_jax(eta):
-        return jitted(function)(eta, y)
-    size = max(2048, bucket(len(y)))
-    return np.asarray(jitted(function)(np.resize(eta, size), np.resize(y, size)))[: len(y)]
+@eqx.filter_jit
+def _losses(loss: Callable[[Array, Array], Array], eta: Array, y: Array) -> Array:
+    return loss(eta, y)

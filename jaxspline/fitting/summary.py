@@ -10,6 +10,7 @@ from ..solvers.families import FAMILIES
 from .statistics import Regression
 
 if TYPE_CHECKING:
+    from .additive_result import AdditiveFit
     from .result import Fit
 
 
@@ -48,10 +49,11 @@ def if_defined(*lines: Callable[[], str]) -> list[str]:
     return found
 
 
-def coefficient_table(
-    names: Sequence[str], coef: np.ndarray, se: np.ndarray, t: np.ndarray, p: np.ndarray, z: bool
-) -> str:
-    letter = "z" if z else "t"
+def coefficient_table(fit: Regression, shown: Any = slice(None)) -> str:
+    names, letter = np.array(fit.coef_names, object)[shown], "z" if FAMILIES[fit.family].known_scale else "t"
+    if fit.saturated and letter == "t":
+        return table(["", "Estimate"], zip(names, fit.coef[shown], strict=True))
+    coef, se, t, p = (values[shown] for values in (fit.coef, fit.coef_se, *fit.wald()))
     rows = zip(names, coef, se, (f"{value:.3f}" for value in t), map(p_value, p), strict=True)
     return table(["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)"], rows)
 
@@ -103,6 +105,21 @@ def describe(fit: "Fit") -> Text:
     )
 
 
+def describe_additive(fit: "AdditiveFit") -> Text:
+    head = [heading(fit, fit.labels.y, [effect.name for effect in fit.effects]), *fit.notes]
+    known = FAMILIES[fit.family].known_scale
+    rows = []
+    for effect in fit.effects:
+        block, statistic = effect.block, effect.statistic / (1 if known else max(effect.test_df, 1))
+        kind = " x ".join(f"{type(basis).__name__}({basis.df})" for basis in block.bases) or "Factor"
+        kind += "".join(f", {name}" for name in block.shape)
+        lam = ", ".join(f"{lam:.3g}" for lam in effect.lam)
+        rows.append((effect.name, kind, lam, round(effect.edf, 3), effect.test_df, f"{statistic:.4g}", p_value(effect.p_value)))
+    terms = table(["Term", "Basis(df)", "lam", "edf", "Test df", "Chi.sq" if known else "F", "p-value"], rows)
+    terms += "\nTests of penalised and shaped terms are approximate." * (fit.estimator != "plain")
+    return Text("\n\n".join(["\n".join(head), coefficient_table(fit, fit.parametric), terms, "\n".join(closing_lines(fit))]))
+
+
 def as_dates(days: np.ndarray) -> list[str]:
     return list(np.datetime_as_string(np.round(days * 86_400).astype("datetime64[s]"), "auto"))
 
@@ -115,23 +132,20 @@ def _tables(fit: "Fit") -> list[str]:
         return [
             table(["", "Estimate"], kept) + f"\nThe other {len(fit.coef) - len(kept)} coefficients are zero."
         ]
-    if fit.estimator != "plain":
-        return []
-    z = FAMILIES[fit.family].known_scale
-    tested = if_defined(
-        lambda: coefficient_table(fit.coef_names, fit.coef, fit.coef_se, fit.t_values, fit.p_values, z)
-    )
-    return tested or [table(["", "Estimate"], zip(fit.coef_names, fit.coef, strict=True))]
+    return [coefficient_table(fit)] if fit.estimator == "plain" else []
 
 
 def _knot_table(fit: "Fit") -> str:
     places = as_dates(fit.knots) if fit.labels.dates else fit.knots
-    rows = ((f"Knot {k + 1}", *row) for k, row in enumerate(zip(places, fit.knot_se, strict=True)))
-    return table(["", "Estimate", "Std. Error"], rows)
+    # A knot that could be anywhere between its neighbours marks no change that the data can show.
+    ends = np.r_[fit.domain[0], fit.knots, fit.domain[1]]
+    marks = np.where(2 * fit.knot_se > ends[2:] - ends[:-2], "poorly determined: try fewer knots", "")
+    rows = ((f"Knot {k + 1}", *row) for k, row in enumerate(zip(places, fit.knot_se, marks.tolist(), strict=True)))
+    return table(["", "Estimate", "Std. Error", ""], rows)
 
 
 def _slope_table(fit: "Fit") -> str:
-    slopes, ends = fit.segments, np.r_[fit.domain[0], fit.knots, fit.domain[1]]
+    ends, *slopes = fit.segments
     ends = as_dates(ends) if fit.labels.dates else [f"{end:.6g}" for end in ends]
     names = (f"{low} to {high}" for low, high in zip(ends, ends[1:], strict=False))
     return table(

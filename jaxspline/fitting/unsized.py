@@ -72,12 +72,22 @@ def grow(
         if spans >= len(sample.distinct) - 1 or is_exact or not isinstance(penalty, Smooth):
             return fit, True
         # A signal too fine for the knots looks like noise, and leaves the edf low.
-        hides_signal = is_chosen and _misses_structure(working(fit) if working else rows, fit.basis, sample)
+        hides_signal = is_chosen and misses_structure(working(fit) if working else rows, fit.basis, sample)
         if not hides_signal and fit.edf <= CROWDED * len(fit.coef):
             return fit, True
         if spans >= _MOST_SPANS:
             return fit, False
         spans *= 4 if hides_signal and spans == FIRST_SPANS else 2
+
+
+def grown_basis(rows: Rows, basis: Basis, penalty: Penalty | None) -> Basis:
+    """The basis that least squares grows to."""
+    assert penalty is not None
+    with trial_fits():
+        fit, is_enough = grow(rows, basis, penalty, lambda placed: fit_rows(rows, placed, penalty, ()))
+    if not is_enough:
+        warn_limited(fit.basis)
+    return fit.basis
 
 
 def can_use_every_x(basis: Basis, penalty: Penalty) -> bool:
@@ -96,7 +106,7 @@ def warn_limited(basis: Basis) -> None:
     )
 
 
-def _misses_structure(rows: Rows, basis: Basis, sample: Sample) -> bool:
+def misses_structure(rows: Rows, basis: Basis, sample: Sample) -> bool:
     """Whether the residuals of the unpenalised fit on this basis share their sign locally, at any scale."""
     with trial_fits():
         spline: Spline = fit_rows(rows, basis, None, ()).spline

@@ -17,11 +17,11 @@ def noise_level(gram: Array) -> float:
     return float(jnp.finfo(gram.dtype).eps) ** 0.7
 
 
-def equilibrate(gram: Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+def equilibrate(gram: Array, rounding: float = 1000) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The matrix at unit diagonal, the scale of each column, and which columns the data touch."""
     diagonal = jnp.diagonal(gram)
     # A row that is one rounding step inside a span does not count as data on it.
-    seen = diagonal > 1000 * float(jnp.finfo(gram.dtype).eps) ** 2 * diagonal.max()
+    seen = diagonal > rounding * float(jnp.finfo(gram.dtype).eps) ** 2 * diagonal.max()
     scale = jax.lax.rsqrt(jnp.where(seen, diagonal, jnp.where(seen.any(), diagonal.max(), 1)))
     return jnp.where(seen[:, None] & seen[None], gram * scale[:, None] * scale[None], 0), scale, seen
 

@@ -28,26 +28,32 @@ def is_large(rows: int) -> bool:
     return rows > 8 * _SMALL
 
 
-def map_rows(function: Callable[..., Array], parameters: Any, x: Array, tail: tuple[int, ...] = ()) -> Array:
-    """`function(parameters, x)` for a function that maps each x to an array of shape `tail`."""
-    width = max(1, math.prod(tail))
-    if (size := x.size * width * x.dtype.itemsize) > MAX_BYTES:
+def map_rows(
+    function: Callable[..., Array], parameters: Any, x: Any, tail: tuple[int, ...] = (), width: int = 1
+) -> Array:
+    """`function(parameters, x)` for a function that maps each x to an array of shape `tail`.
+
+    x may be a tuple of columns, which are then passed one by one. `width` is as in `sum_rows`.
+    """
+    columns, outputs = x if isinstance(x, tuple) else (x,), max(1, math.prod(tail))
+    rows, width = columns[0].size, max(width, outputs)
+    if (size := rows * outputs * columns[0].dtype.itemsize) > MAX_BYTES and tail:
         raise ValueError(
-            f"A result of {x.size:,} by {width:,} values would take {size / 2**30:.1f} GiB, past the limit of "
+            f"A result of {rows:,} by {outputs:,} values would take {size / 2**30:.1f} GiB, past the limit of "
             f"{MAX_BYTES // 2**30} GiB. Pass x in batches. Fits and splines never need this matrix."
         )
-    if is_jax((x, parameters)):
-        return function(parameters, x)
+    if is_jax((columns, parameters)):
+        return jitted(function)(parameters, *columns)
     # XLA's large outputs are bound by page faults; NumPy's use huge pages.
-    out, compiled = np.empty((x.size, *tail)), jitted(function)
-    chunks = _chunks((x.ravel(),), _chunk_size(x.size, _MAPPED // width))
+    out, compiled = np.empty((rows, *tail)), jitted(function)
+    chunks = _chunks(tuple(column.ravel() for column in columns), _chunk_size(rows, _MAPPED // width))
     with double_precision():
-        parameters = jax.device_put(parameters) if x.size * width > 8 * _MAPPED else parameters
+        parameters = jax.device_put(parameters) if rows * width > 8 * _MAPPED else parameters
         for places, result in _ahead((places, compiled(parameters, *part)) for places, _, part in chunks):
             values = np.asarray(result)
             for place in places:
                 out[place], values = np.split(values, [place.stop - place.start])
-    return out.reshape(x.shape + tail)
+    return out.reshape(columns[0].shape + tail)
 
 
 def sum_rows(

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from ..dispatch import Array
+from ..dispatch import Array, bucket, is_jax, kernel, pad
 from ..kernels.dense import invert_upper, solve_upper, triangle
 
 
@@ -19,6 +20,13 @@ class Cone(NamedTuple):
     generators: Array
     free: Array
     bounded: Array
+
+    @classmethod
+    def padded(cls, matrix: Array, free: int, rows: int) -> "Cone":
+        """From generators of which the first `free` take any sign."""
+        count = matrix.shape[1]
+        index = np.arange(count if is_jax(matrix) else max(rows, bucket(count)))
+        return cls(pad(matrix, rows, len(index)), index < free, (index >= free) & (index < count))
 
 
 class Face(NamedTuple):
@@ -105,3 +113,17 @@ def solve_signed(problem: Problem, start: Face, cost: Array | float, two_sided: 
 def cold_start(problem: Problem, all_active: bool) -> Face:
     zero = jnp.zeros_like(problem.norms)
     return Face(zero, zero + problem.bounded * all_active, jnp.array(False))
+
+
+def cone_weights(generators: Array, free: int, coef: Array) -> np.ndarray:
+    """The weights of the point in a cone that is nearest to `coef`."""
+    if free == generators.shape[1]:
+        return np.linalg.lstsq(generators, coef)[0]
+    size = bucket(len(coef))
+    return np.array(_nearest(Cone.padded(generators, free, size), pad(coef, size))[: generators.shape[1]])
+
+
+@kernel
+def _nearest(cone: Cone, coef: Array) -> Array:
+    problem = Problem.of(jnp.eye(len(coef), dtype=coef.dtype), coef, cone)
+    return solve_signed(problem, cold_start(problem, True), 0.0, False).weights

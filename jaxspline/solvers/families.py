@@ -19,7 +19,9 @@ class Family(NamedTuple):
     Attributes:
         mean: The inverse link.
         deviance: Twice the log-likelihood short of the saturated model's.
-        information: The expected second derivative of half the deviance in eta.
+        curvature: The second derivative of half the deviance in eta.
+        mean_slope: The derivative of the mean in eta, as a function of the mean.
+        variance: As a function of the mean, at unit dispersion.
         start: An eta near each y, to begin from.
         saturated: The saturated model's log-likelihood, from y, the weight and the dispersion.
     """
@@ -28,7 +30,9 @@ class Family(NamedTuple):
     known_scale: bool
     mean: Callable[[Array], Array]
     deviance: Callable[[Array, Array], Array]
-    information: Callable[[Array], Array]
+    curvature: Callable[[Array, Array], Array]
+    mean_slope: Callable[[Array], Array]
+    variance: Callable[[Array], Array]
     start: Callable[[Array, Array], Array]
     saturated: Callable[[Array, Array, Any], Array]
 
@@ -48,7 +52,11 @@ def _binomial_deviance(eta: Array, y: Array) -> Array:
     )
 
 
-def _binomial_information(eta: Array) -> Array:
+def _binomial_variance(mean: Array) -> Array:
+    return mean * (1 - mean)
+
+
+def _binomial_curvature(eta: Array, _: Array) -> Array:
     odds = jnp.exp(-jnp.minimum(jnp.abs(eta), _LOGIT_LIMIT))
     return odds / (1 + odds) ** 2
 
@@ -69,7 +77,9 @@ FAMILIES = {
         False,
         lambda eta: eta,
         lambda eta, y: (y - eta) ** 2,
-        jnp.ones_like,
+        lambda eta, y: jnp.ones_like(eta),
+        lambda mean: mean**0,
+        lambda mean: mean**0,
         lambda y, w: y,
         lambda y, w, dispersion: jnp.log(w / (2 * jnp.pi * dispersion)) / 2,
     ),
@@ -78,7 +88,9 @@ FAMILIES = {
         True,
         _expit,
         _binomial_deviance,
-        _binomial_information,
+        _binomial_curvature,
+        _binomial_variance,
+        _binomial_variance,
         lambda y, w: jnp.log((w * y + 0.5) / (w - w * y + 0.5)),
         _binomial_saturated,
     ),
@@ -87,7 +99,9 @@ FAMILIES = {
         True,
         _exp,
         lambda eta, y: 2 * (xlogy(y, y) - y * eta - y + jnp.exp(eta)),
-        _exp,
+        lambda eta, y: jnp.exp(eta),
+        lambda mean: mean,
+        lambda mean: mean,
         lambda y, w: jnp.log(y + 0.1),
         lambda y, w, _: w * (xlogy(y, y) - y - gammaln(y + 1)),
     ),
@@ -96,7 +110,9 @@ FAMILIES = {
         False,
         _exp,
         lambda eta, y: 2 * (eta - jnp.log(y) + y * jnp.exp(-eta) - 1),
-        jnp.ones_like,
+        lambda eta, y: y * jnp.exp(-eta),
+        lambda mean: mean,
+        lambda mean: mean**2,
         lambda y, w: jnp.log(y),
         _gamma_saturated,
     ),

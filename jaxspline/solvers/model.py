@@ -72,14 +72,14 @@ class Model(Node):
         roughness = cone = None
         if isinstance(penalty, Lasso):
             matrix, free = lasso_columns(basis)
-            cone = _cone(matrix[frame.free] if isinstance(frame, BSplineFrame) else matrix, free, inner)
+            cone = Cone.padded(matrix[frame.free] if isinstance(frame, BSplineFrame) else matrix, free, inner)
         elif penalty is not None or break_ties or shape:
             roughness = tie_breaker(basis) if penalty is None else penalty_root(basis, penalty)
             roughness = roughness if span is None else roughness @ span
             roughness = pad(roughness, max(1, -(-len(roughness) // columns)) * inner, inner)
         if shape:
             assert isinstance(frame, BSplineFrame)
-            cone = _cone(*generators(frame, shape), inner)
+            cone = Cone.padded(*generators(frame, shape), inner)
         rule = {type(None): "plain", Lasso: "lasso", Smooth: getattr(penalty, "by", "")}.get(
             type(penalty), "gcv"
         )
@@ -99,12 +99,6 @@ class Model(Node):
     def lift(self, coef: Array) -> Array:
         """From the model's coordinates to the frame."""
         return coef if self.span is None else self.span @ coef
-
-
-def _cone(matrix: Array, free: int, size: int) -> Cone:
-    count = matrix.shape[1]
-    index = np.arange(max(size, room(count, matrix)) if isinstance(matrix, np.ndarray) else count)
-    return Cone(pad(matrix, size, len(index)), index < free, (index >= free) & (index < count))
 
 
 class Solution(NamedTuple):

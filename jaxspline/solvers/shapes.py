@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..bases import Basis, Piecewise
-from ..bases._frames import BSplineFrame
+from ..bases._frames import BSplineFrame, Frame
 from ..dispatch import Array, is_traced, namespace
 from ..inputs import check_choice
 
@@ -85,3 +85,11 @@ def generators(frame: BSplineFrame, shape: Shape) -> tuple[Array, int]:
         # The two ends, then a tent on each inner vertex.
         return xp.concatenate([1 - at, at, (at * rising[-1:] - rising)[:, 1:]], axis=1), 0 if floored else 2
     return xp.concatenate([ones, *columns], axis=1), 0 if floored else 1 if slope else 2
+
+
+def frame_generators(frame: Frame, shape: Shape) -> tuple[Array, int]:
+    """As `generators`, on all of any frame's coefficients."""
+    if not isinstance(frame, BSplineFrame):
+        return np.eye(frame.size), frame.size
+    (columns, free), span = generators(frame, shape), frame.subspace()
+    return columns if span is None else span @ columns, free

@@ -1,0 +1,159 @@
+"""One fitted term of an additive model."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy
+
+from ..bases import Piecewise, Spline
+from ..dispatch import Array, follow_data, pad
+from ..exceptions import UndefinedStatistic
+from ..inputs import check_lengths
+from ..kernels.rows import map_rows
+from ..solvers.design import Design
+from ..solvers.terms import Block
+from ..tables import Encoded, Key, columns_of, encode, is_table
+from ..trees import Node, replace
+from .likelihood import link_values
+from .result import warn_outside
+from .statistics import check_interval, scaled
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Linear(NamedTuple):
+    """Coefficients of some columns, a root of their covariance at unit noise, and what the data leave open."""
+
+    coef: Array
+    root: Array
+    null: Array
+
+
+@final
+class Effect(Node):
+    """A centred curve or surface on the link scale, or a factor's differences from its first level.
+
+    Call it on the values of its column, of its two columns, or on a frame that holds them.
+
+    Attributes:
+        name: What `AdditiveFit.term` and the summary call it.
+        edf: Its effective degrees of freedom.
+        lam: Its smoothing parameters: none, one, or two for a tensor.
+        statistic: The Wald statistic for the term being zero, on `test_df` degrees of freedom.
+        domain: The range of each of its columns.
+    """
+
+    block: Block
+    linear: Linear
+    edf: Any
+    lam: np.ndarray
+    statistic: Any
+    test_df: Any
+    sigma: Any
+    df_resid: Any
+    domain: np.ndarray
+    name: str = eqx.field(static=True)
+    level: int | None = eqx.field(static=True)
+    dates: tuple[bool, ...] = eqx.field(static=True)
+
+    def __call__(self, *x: Any) -> Array:
+        return self._evaluate(x, False)
+
+    def se(self, *x: Any) -> Array:
+        """Its standard error."""
+        if np.isnan(self.sigma):
+            raise UndefinedStatistic("Standard errors are undefined: the fit uses up all its rows. Use fewer columns.")
+        return scaled(self._evaluate(x, True), float(self.sigma))
+
+    def interval(self, *x: Any, level: float = 0.95) -> tuple[Array, Array]:
+        """Its pointwise band, as `(lower, upper)`."""
+        check_interval(level, "confidence")
+        value, reach = self(*x), self.se(*x) * scipy.special.stdtrit(self.df_resid, (1 + level) / 2)
+        return value - reach, value + reach
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw it with its band; a surface as contours."""
+        from ..plotting import plot_effect
+
+        return plot_effect(self, ax)
+
+    @property
+    def p_value(self) -> float:
+        """For the term being zero. It is approximate under a penalty, and takes no account of a shape."""
+        return float(scipy.special.fdtrc(self.test_df, min(self.df_resid, 1e9), self.statistic / max(self.test_df, 1)))
+
+    @property
+    def spline(self) -> Spline:
+        """A term of one basis as a pure `Spline`, for its derivatives and integrals."""
+        if len(self.block.bases) != 1:
+            raise TypeError(f"Term {self.name!r} is not one curve, so it has no spline.")
+        return Spline.from_frame(self.block.bases[0], self.linear.coef)
+
+    def coefficients(self) -> tuple[list[str], Linear]:
+        """Its coefficients as users see them, and their names. A constant column gives way to the model's."""
+        block = self.block
+        if not block.bases:
+            return [f"{self.name}[{level}]" for level in (block.levels or ())[1:]], Linear(*(a[1:] for a in self.linear))
+        if len(block.bases) == 2:
+            return [f"{self.name}.{k + 1}" for k in range(len(self.linear.coef))], self.linear
+        basis, name = block.bases[0], str(block.inputs[0])
+        names = ["(Intercept)", name][: basis.added] + basis.column_names(name)
+        skip = int(not block.is_scaled and (basis.unshrunk > 0 or isinstance(basis, Piecewise)))
+        coef, root, null = (basis.from_frame(a)[skip:] for a in (self.linear.coef[:, None], *self.linear[1:]))
+        return [self.name if own == name and block.by is None else f"{self.name}.{own}" for own in names[skip:]], Linear(coef[:, 0], root, null)
+
+    def warn_outside(self, data: Encoded) -> None:
+        for basis, name, domain in zip(self.block.bases, self.block.inputs, self.domain, strict=True):
+            if not basis.periodic:
+                warn_outside(data[Key(name, False)], domain, f"column {name!r}")
+
+    def __repr__(self) -> str:
+        return f"Effect({self.name!r}, edf={self.edf:.4g})"
+
+    def _evaluate(self, x: tuple[Any, ...], errors: bool) -> Array:
+        block = replace(self.block, by=None, levels=None) if self.block.bases else self.block
+        names = [key.name for key in block.keys]
+        is_frame = len(x) == 1 and is_table(x[0]) or len(x) == 1 and len(names) == 2
+        if not is_frame and len(x) != len(names):
+            raise TypeError(f"Term {self.name!r} takes the values of {' and '.join(map(repr, names))}, or a frame.")
+        data = encode(columns_of(x[0]) if is_frame else dict(zip(names, x, strict=True)), levels_by_key([block]))
+        self.warn_outside(data)
+        linear = Linear(*(np.concatenate([0 * part[:1], part]) for part in self.linear))
+        return evaluate([block], linear, data, errors)
+
+
+def levels_by_key(blocks: Sequence[Block]) -> dict[Key, Any]:
+    return {key: block.levels if key.is_factor else None for block in blocks for key in block.keys}
+
+
+def evaluate(blocks: Sequence[Block], linear: Linear, data: Encoded, errors: bool) -> Array:
+    """The sum of the blocks and a constant at each row, or its standard error at unit noise."""
+    check_lengths(**{f"column {key.name!r}": values for key, values in zip(data.keys, data.columns, strict=True)})
+
+    def check(dtype: np.dtype) -> None:
+        for block in blocks:
+            for basis in block.bases:
+                basis.check_resolution(dtype)
+
+    coef, root, null = linear
+    parameters = (root @ root.T, null @ null.T if null.size else None) if errors else coef
+    return follow_data(_evaluate, (data.columns,), (tuple(blocks), parameters), check, keys=data.keys)
+
+
+def _evaluate(columns: tuple[Array, ...], blocks: tuple[Block, ...], parameters: Any, *, keys: tuple[Key, ...]) -> Array:
+    design = Design.of(blocks, keys, len(columns[0]))
+    parameters = jax.tree.map(lambda array: pad(array, *[design.size] * array.ndim), parameters)
+    return map_rows(_lengths if isinstance(parameters, tuple) else link_values, (design, parameters), columns, width=32)
+
+
+def _lengths(parameters: tuple[Design, tuple[Array, Array | None]], *columns: Array) -> jax.Array:
+    design, (cov, blind) = parameters
+    strips = design(columns)
+    variance = strips.variance(cov)
+    length = jnp.sqrt(jnp.maximum(variance, 0))
+    return length if blind is None else jnp.where(strips.variance(blind) > 1e-8 * variance + 1e-13 * blind.max(), jnp.inf, length)

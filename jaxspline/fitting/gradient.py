@@ -1,0 +1,196 @@
+"""`fit_gradient`."""
+
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from ..bases import Basis, Spline
+from ..dispatch import bucket, double_precision, is_jax, pad, to_host
+from ..exceptions import ConvergenceWarning, warn
+from ..inputs import Rows, as_count, check_choice, check_rows
+from ..nn import TrainableSpline
+from ..solvers.descent import Descent, check_optimizer
+from ..solvers.least_squares import frame_coef
+from ..solvers.losses import Loss, Quantile, RoundedQuantile, read_loss, squared
+from ..solvers.penalties import Lasso, Penalty
+from ..solvers.shapes import Shape
+from ..trees import replace
+from .closed_form import build_fit, checked_solution, domain_of, moments_of_rows, refined, sample_of
+from .fit import default_penalty, read_model
+from .free_knots import best_knots, with_knot_errors
+from .objective import Objective
+from .result import Fit
+from .starts import mixing_for, pilot_for
+from .training import train
+from .unsized import grown_basis, is_unsized
+
+MAX_STEPS = 10**7
+
+
+def fit_gradient(
+    x: Any,
+    y: Any,
+    basis: Basis,
+    *,
+    loss: Any = "squared",
+    optimizer: optax.GradientTransformation | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    shape: Any = None,
+    free_knots: bool = False,
+    penalty: Penalty | None = None,
+    weights: Any = None,
+    init: Literal["auto", "cold"] = "auto",
+    seed: int = 0,
+    missing: Literal["raise", "drop"] = "raise",
+) -> Fit:
+    """Train a `TrainableSpline` with Optax, to minimise sum(w * loss) + lam * penalty.
+
+    The weights are trained in units of the data's spread, so one learning rate suits any units of x and y. The
+    result is the best iterate. A run that diverges raises `FloatingPointError`, and one that runs out of steps
+    warns and sets `converged` to False. The arguments that `fit` has mean the same here.
+
+    Args:
+        x: The predictor.
+        y: The response.
+        basis: The function space.
+        loss: "squared", "huber", `Huber(delta)`, `Quantile(tau)`, or any JAX function `(prediction, y)` that
+            returns one value a row.
+        optimizer: By default L-BFGS or, with minibatches, Adam at a decaying rate. Each new optimiser object
+            compiles the loop again.
+        steps: The most steps to take: 10,000 by default, or 3,000 with minibatches.
+        batch_size: Estimate each gradient from this many random rows.
+        shape: Kept by softplus weights.
+        free_knots: Train the knots too, from those that `fit_knots` finds.
+        penalty: `Smooth` or `Ridge`. A lam that is not given is the one that smooths as much as least squares does.
+        weights: A zero drops the row.
+        init: "auto" starts from the least-squares answer, and "cold" from a flat curve on the basis's own knots.
+        seed: For minibatches and the knot search.
+        missing: "drop" leaves out the rows that hold NaN or a null.
+
+    Example:
+        >>> from jaxspline import Polynomial, Quantile
+        >>> median = fit_gradient([0, 1, 2, 3, 4], [0, 1, 9, 3, 4], Polynomial(1), loss=Quantile(0.5))
+        >>> round(float(median(2)), 3)
+        2.0
+    """
+    basis, penalty, shape = read_model(basis, penalty, shape, "fit_gradient", "descend", x, y, weights)
+    trainer = Trainer.of(loss, optimizer, steps, batch_size, free_knots, init, seed)
+    return trainer.fit_each([check_rows(x, y, weights, None, missing, basis.boundary)], basis, penalty, shape)[0]
+
+
+class Trainer(NamedTuple):
+    """The checked options of `fit_gradient`."""
+
+    loss: Loss
+    optimizer: optax.GradientTransformation | None
+    steps: int | None
+    batch_size: int | None
+    free_knots: bool
+    cold: bool
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        loss: Any = "squared",
+        optimizer: optax.GradientTransformation | None = None,
+        steps: int | None = None,
+        batch_size: int | None = None,
+        free_knots: bool = False,
+        init: str = "auto",
+        seed: int = 0,
+    ) -> "Trainer":
+        check_choice("init", init, ("auto", "cold"))
+        if optimizer is not None:
+            check_optimizer(optimizer)
+        steps = None if steps is None else as_count("steps", steps, 1, MAX_STEPS)
+        batch_size = None if batch_size is None else as_count("batch_size", batch_size, 1)
+        return cls(read_loss(loss), optimizer, steps, batch_size, free_knots, init == "cold", as_count("seed", seed))
+
+    def fit_each(self, row_sets: list[Rows], basis: Basis, penalty: Penalty | None, shape: Shape) -> list[Fit]:
+        """A fit to each set of rows. Those whose models have one size are trained together."""
+        if isinstance(penalty, Lasso):
+            raise ValueError("Gradient steps never reach the lasso's exact zeros. Use fit, or Ridge or Smooth.")
+        size = max(256, bucket(max(len(rows.x) for rows in row_sets)))
+        layers, objectives = zip(*(self._plan(rows, basis, penalty, shape, size) for rows in row_sets), strict=True)
+        if len({layer.raw.shape for layer in layers}) == 1:
+            runs = train(list(layers), list(objectives), self.optimizer, self.steps)
+        else:
+            runs = [train([a], [b], self.optimizer, self.steps)[0] for a, b in zip(layers, objectives, strict=True)]
+        return [self._finish(*each) for each in zip(row_sets, layers, objectives, runs, strict=True)]
+
+    def _plan(
+        self, rows: Rows, basis: Basis, penalty: Penalty | None, shape: Shape, size: int
+    ) -> tuple[TrainableSpline, Objective]:
+        min_gap = None
+        if self.free_knots and not (self.cold and basis.df):
+            basis, min_gap, _ = best_knots(rows, basis, shape, seed=self.seed)
+        penalty = default_penalty(basis, penalty)
+        basis = grown_basis(rows, basis, penalty) if is_unsized(basis) else basis.place_on(sample_of(rows))
+        moments = moments_of_rows(rows, basis)
+        normal, one = moments.normal, basis.frame().one
+        weight = normal.gram[one][:, one].sum()
+        spread = float(np.sqrt(normal.squares / weight)) or abs(float(normal.center)) or 1.0
+        solution = checked_solution(moments, penalty, shape)
+        start = Spline.from_frame(basis, frame_coef(moments, solution))
+        pilot = pilot_for(rows, self.loss, start, float(normal.center), spread, self.cold)
+        assert not isinstance(penalty, Lasso)
+        if penalty is not None and penalty.lam is None:
+            penalty = penalty.at(solution.lam * pilot.stiffness)
+        as_squares = None if penalty is None else penalty.at(penalty.lam / pilot.stiffness)
+        mixing = mixing_for(moments, as_squares, shape, pilot.spread)
+        flat = np.ptp(pilot.coef[one]) == 0 and self.cold
+        with double_precision():
+            layer = TrainableSpline.near(
+                basis, pilot.coef, shape, self.free_knots, min_gap, 0.1 if flat else 3e-5, mixing
+            )
+            key = jax.random.PRNGKey(self.seed)
+            batch_size = self.batch_size if self.batch_size and self.batch_size < len(rows.x) else None
+            by_moments = self.loss is squared and not self.free_knots and not batch_size
+            data = normal if by_moments else _columns(rows, size)
+        unit = np.asarray(weight * pilot.stiffness * pilot.spread**2)
+        loss = pilot.loss
+        if isinstance(loss, Quantile) and self.optimizer is None and not batch_size:
+            loss = RoundedQuantile(loss, np.asarray(pilot.cost + 1e-12 * spread))
+        return layer, Objective(data, np.asarray(len(rows.x)), loss, penalty, unit, key, batch_size)
+
+    def _finish(self, rows: Rows, layer: TrainableSpline, objective: Objective, run: Descent) -> Fit:
+        if run.diverged:
+            advice = "Lower the learning rate" if run.step else "Check that the loss is defined near y"
+            raise FloatingPointError(
+                f"The fit diverged at step {run.step}, where its loss was {run.history[run.step]:.3g}. {advice}."
+            )
+        if not run.converged:
+            warn(f"The loss had not settled after {run.step:,} steps. Raise steps=, or use the default optimizer.", ConvergenceWarning)
+        with double_precision():
+            basis, coef = to_host(_curve(replace(layer, raw=run.best[0], gaps=run.best[1])))
+        penalty, shape, moments = objective.penalty, layer.shape, moments_of_rows(rows, basis)
+        penalty = None if penalty is None else to_host(penalty)
+        solution, normal = checked_solution(moments, penalty, shape), moments.normal
+        coef = coef - normal.center * basis.frame().one
+        solution = solution._replace(coef=coef, rss=normal.squares - coef @ (2 * normal.rhs - normal.gram @ coef))
+        fit = build_fit(moments, refined(rows, moments, solution, False), penalty, shape, domain_of(basis, rows.extent))
+        history = run.history[: run.step] * np.asarray(objective.unit)
+        fit = replace(fit, labels=rows.labels, converged=bool(run.converged), extras={"history": history})
+        if self.loss is not squared:
+            name = getattr(self.loss, "__name__", repr(getattr(objective.loss, "exact", objective.loss)))
+            scores = fit.scores._replace(edf=fit.scores.edf + self.free_knots * len(fit.knots))
+            return replace(fit, estimator="loss", errors=None, notes=(f"Loss: {name}",), scores=scores)
+        return with_knot_errors(fit, rows) if self.free_knots else fit
+
+
+@jax.jit
+def _curve(layer: TrainableSpline) -> tuple[Basis, Any]:
+    return layer.basis, layer.frame_coef()
+
+
+def _columns(rows: Rows, size: int) -> tuple[Any, Any, Any]:
+    """Host rows are padded, so that a similar n compiles nothing."""
+    if is_jax(rows.y):
+        return rows.x, rows.y, jnp.ones_like(rows.y, jnp.float32) if rows.weights is None else rows.weights
+    weights = np.ones(len(rows.x)) if rows.weights is None else rows.weights
+    return pad(rows.x, size, fill=rows.x[0]), pad(rows.y, size), pad(weights, size)

@@ -1,0 +1,76 @@
+"""What `fit_gradient` minimises, as a function of a `TrainableSpline`."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from ..dispatch import Array
+from ..kernels.rows import sum_rows
+from ..nn import TrainableSpline
+from ..solvers.losses import Loss, RoundedQuantile
+from ..solvers.moments import Normal
+from ..solvers.penalties import Ridge, Smooth, penalty_root
+from ..trees import Node, replace
+
+
+class Objective(Node):
+    """`(sum(w * loss) + lam * penalty) / unit`, where the unit makes it about 1 in any units of the data.
+
+    Attributes:
+        data: The columns x, y and w or, for squares on fixed knots, just their normal equations.
+        rows: How many leading rows are not padding.
+    """
+
+    data: Normal | tuple[Array, Array, Array]
+    rows: Array
+    loss: Loss
+    penalty: Smooth | Ridge | None
+    unit: Array
+    key: Array
+    batch_size: int | None = eqx.field(static=True)
+
+    def __call__(self, layer: TrainableSpline) -> Array:
+        if isinstance(normal := self.data, Normal):
+            coef = layer.frame_coef() - normal.center * layer.basis.frame().one
+            return self._penalised(layer, normal.squares - coef @ (2 * normal.rhs - normal.gram @ coef))
+        # Each chunk is differentiated while it is in cache, so the backward pass stores nothing a row.
+        trained, fixed = eqx.partition(layer, eqx.is_inexact_array)
+        held = jax.lax.stop_gradient(trained)
+
+        def chunk(held: Any, _: Array, *columns: Array) -> Any:
+            return jax.value_and_grad(lambda at: self._total(eqx.combine(at, fixed), *columns))(held)
+
+        total, slopes = sum_rows(chunk, held, self.data, width=64)
+        moves = jax.tree.map(lambda slope, new, old: (slope * (new - old)).sum(), slopes, trained, held)
+        return self._penalised(layer, total + sum(jax.tree.leaves(moves)))
+
+    def sampled(self, layer: TrainableSpline, step: Array) -> Array:
+        """An unbiased estimate, from a minibatch."""
+        assert self.batch_size is not None
+        chosen = jax.random.randint(jax.random.fold_in(self.key, step), (self.batch_size,), 0, self.rows)
+        total = self._total(layer, *(column[chosen] for column in self.data))
+        return self._penalised(layer, total * self.rows / self.batch_size)
+
+    def sharpened(self) -> "Objective":
+        """Nearer to the exact loss, if this one is rounded. That never raises its value."""
+        if not isinstance(self.loss, RoundedQuantile):
+            return self
+        return replace(self, loss=replace(self.loss, width=self.loss.width / 4))
+
+    def _total(self, layer: TrainableSpline, x: Array, y: Array, w: Array) -> Array:
+        return weighted_loss(self.loss, layer(x.astype(layer.raw.dtype)), y, w)
+
+    def _penalised(self, layer: TrainableSpline, total: Array) -> Array:
+        if self.penalty is not None:
+            total += self.penalty.lam * ((penalty_root(layer.basis, self.penalty) @ layer.frame_coef()) ** 2).sum()
+        return total / self.unit
+
+
+def weighted_loss(loss: Loss, prediction: Array, y: Array, w: Array) -> Array:
+    # A row of no weight may hold a y on which the loss, or its gradient, is NaN.
+    losses = loss(jnp.where(w > 0, prediction, 0), y.astype(prediction.dtype))
+    if jnp.shape(losses) != y.shape:
+        raise ValueError(f"loss must return one value a row, but returned shape {jnp.shape(losses)}. Do not sum it.")
+    return jnp.where(w > 0, w * losses, 0).sum()

@@ -1,0 +1,117 @@
+"""Where a gradient fit starts, and the units that it is trained in."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import numpy as np
+
+from ..bases import Basis, Spline
+from ..dispatch import Array, bucket, double_precision, is_jax, pad
+from ..exceptions import trial_fits
+from ..inputs import Rows
+from ..solvers.losses import Huber, Loss, squared
+from ..solvers.moments import Moments
+from ..solvers.penalties import Ridge, Smooth, penalty_root
+from ..solvers.shapes import Shape, frame_generators
+from .closed_form import fit_rows, residuals
+from .objective import weighted_loss
+
+# Scales are estimated on at most about this many rows.
+_PILOT_ROWS = 8192
+# Small units put typical weights on the straight part of the softplus.
+_BOUNDED_UNIT = 0.03
+
+
+class Pilot(NamedTuple):
+    """What a few cheap fits say of a loss.
+
+    Attributes:
+        coef: Frame coefficients to start from.
+        spread: About how much the curve varies.
+        stiffness: Half the loss's second derivative in the prediction, on average: 1 for squares.
+        cost: About the mean loss at the start.
+    """
+
+    loss: Loss
+    coef: np.ndarray
+    spread: float
+    stiffness: float
+    cost: float
+
+
+def pilot_for(rows: Rows, loss: Loss, start: Spline, level: float, spread: float, cold: bool) -> Pilot:
+    """`start` is the least-squares curve, and `level` and `spread` are those of y."""
+    one, coef = start.basis.frame().one, start.frame_coef()[:, 0]
+    if loss is squared:
+        return Pilot(loss, one * level if cold else coef, spread, 1.0, spread**2)
+    few = _thinned(rows)
+    if isinstance(loss, Huber) and loss.delta is None:
+        loss = Huber(_huber_delta(few, start.basis) or spread)
+    fitted = few.y - residuals(few, start)
+    # A caller's loss may take predictions on another scale than y's, as a likelihood with a link does.
+    options = [(fitted, coef), (level, one * level), (0.0, one * 0.0)]
+    costs = np.nan_to_num([_mean_loss(loss, few, at) for at, _ in options], nan=np.inf, posinf=np.inf)
+    best, first = int(costs.argmin()), cold + int(costs[int(cold) :].argmin())
+    prediction, on_link = options[best][0], best == 2
+    spread, step = (1.0, 0.1) if on_link else (spread, 0.5 * _robust_sd(few.y - fitted, few.weights) or spread)
+    up, down = (_mean_loss(loss, few, prediction + sign * step) for sign in (1, -1))
+    stiffness = (up + down - 2 * costs[best]) / (2 * step**2)
+    stiffness = stiffness if 0 < stiffness < np.inf else spread**-2
+    return Pilot(loss, options[first][1], spread, stiffness, costs[first])
+
+
+def _thinned(rows: Rows) -> Rows:
+    live = np.arange(len(rows.x)) if not is_jax(rows.y) or rows.weights is None else np.flatnonzero(rows.weights)
+    if len(live) > _PILOT_ROWS:
+        live = live[np.random.default_rng(0).integers(len(live), size=_PILOT_ROWS)]
+    with double_precision():
+        x, y, w = (np.ones(len(live)) if a is None else np.asarray(a[live], float) for a in rows[:3])
+    return rows._replace(x=x, y=y, weights=w)
+
+
+def _robust_sd(misses: Array, weights: Array | None) -> float:
+    return float(np.quantile(abs(misses), 0.5, weights=weights, method="inverted_cdf")) / 0.6745
+
+
+def _huber_delta(rows: Rows, basis: Basis) -> float:
+    """By reweighting until the scale settles. A smooth fit keeps a large basis from shrinking the residuals."""
+    delta, share = np.inf, 1.0
+    penalty = Smooth() if 10 * basis.columns_count > len(rows.x) else None
+    for _ in range(50):
+        with trial_fits():
+            misses = residuals(rows, fit_rows(rows._replace(weights=rows.weights * share), basis, penalty, ()).spline)
+        delta, before = 1.345 * _robust_sd(misses, rows.weights), delta
+        if delta == 0 or abs(delta - before) < 1e-4 * delta:
+            break
+        share = delta / np.maximum(abs(misses), delta)
+    return delta
+
+
+def _mean_loss(loss: Loss, rows: Rows, prediction: Array | float) -> float:
+    assert rows.weights is not None
+    columns = (np.broadcast_to(prediction, rows.y.shape), rows.y, rows.weights)
+    with double_precision():
+        total = _weighted_loss(loss, *(pad(column, max(256, bucket(len(column)))) for column in columns))
+    return float(total) / rows.weights.sum()
+
+
+_weighted_loss = eqx.filter_jit(weighted_loss)
+
+
+def mixing_for(moments: Moments, penalty: Smooth | Ridge | None, shape: Shape, spread: float) -> np.ndarray:
+    """Units in which a unit step in any weight moves the curve by about `spread`, and the free ones independently.
+
+    Adding free generators to the others leaves the cone as it is.
+    """
+    frame, hessian = moments.basis.frame(), np.asarray(moments.normal.gram)
+    columns, free = frame_generators(frame, shape)
+    weight = hessian[frame.one][:, frame.one].sum()
+    if penalty is not None:
+        root = penalty_root(moments.basis, penalty)
+        hessian = hessian + penalty.lam * root.T @ root
+    hessian = columns.T @ hessian @ columns / weight
+    hessian += np.diag(1e-12 * np.diag(hessian) + 1e-12 * (columns**2).max(0) / frame.size)
+    whiten = np.linalg.inv(np.linalg.cholesky(hessian[:free, :free])).T
+    shared = whiten.T @ hessian[:free, free:]
+    scale = _BOUNDED_UNIT / np.sqrt(np.diag(hessian)[free:] - (shared**2).sum(0))
+    return spread * np.block([[whiten, -whiten @ shared * scale], [0 * shared.T, np.diag(scale)]])

@@ -1,0 +1,197 @@
+"""A spline that keeps its shape and the order of its knots, whatever an optimiser does to it."""
+
+from typing import Any, NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..bases import Basis, Spline
+from ..bases._basis import check_basis, check_columns_limit
+from ..bases._frames import BSplineFrame
+from ..bases._knotted import KnotBasis
+from ..dispatch import Array, cast, namespace, to_host
+from ..inputs import as_count, as_numbers, as_positive
+from ..solvers.active_set import cone_weights
+from ..solvers.shapes import Shape, check_shape, frame_generators, read_shape
+from ..trees import Module, build, replace
+from ._fixed import Fixed
+
+# The least weight to start from, as a share of the curve's spread. The inverse softplus of 0 is infinite.
+LEAST_WEIGHT = 1e-6
+
+
+class Layout(NamedTuple):
+    """Generators of the cone get the weights `origin + mixing @ w`, for w from `raw`."""
+
+    basis: Basis
+    origin: Array
+    mixing: Array
+    min_gap: Array
+
+
+@final
+class TrainableSpline(Module):
+    """A spline to train by gradients, alone or inside a larger model.
+
+    A shape holds by construction: the weights that must not be negative are the softplus of what is trained.
+    For "increasing" they are the weights of I-splines. It starts near the identity, or else near a simple
+    curve of the right shape.
+
+    Args:
+        basis: A placed basis. One with a size and a boundary gets evenly spaced knots.
+        shape: As in `fit`.
+        free_knots: Train the knots too. Their gaps are a softmax with a floor, so they stay in order.
+        channels: Have this many curves on the same knots, one for each entry of the input's last axis.
+        min_gap: The floor on gaps between free knots, in x's units. By default, a hundredth of their mean.
+        key: For the small random part of the start.
+
+    Example:
+        >>> from jaxspline import ISpline
+        >>> basis = ISpline(df=6, boundary=(-3, 3))
+        >>> layer = TrainableSpline(basis, shape="increasing", channels=4, key=jax.random.key(0))
+        >>> layer(jnp.zeros(4)).shape
+        (4,)
+    """
+
+    raw: jax.Array
+    gaps: jax.Array | None
+    layout: Fixed[Layout]
+    shape: Shape = eqx.field(static=True)
+    free: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        basis: Basis,
+        *,
+        shape: Any = None,
+        free_knots: bool = False,
+        channels: int | None = None,
+        min_gap: Any = None,
+        key: jax.Array,
+    ) -> None:
+        check_basis(basis)
+        if not basis.placed and basis.df and isinstance(basis, KnotBasis) and basis.boundary is not None:
+            basis = replace(basis, spacing="uniform").place(basis.boundary)
+        basis.check_placed()
+        basis, shape = cast(to_host(basis), float), read_shape(shape)
+        start = self.near(basis, _simple_curve(basis, shape), shape, free_knots, min_gap, floor=0.01)
+        vars(self).update(vars(start))
+        raw = start.raw if channels is None else jnp.tile(start.raw[:, None], (1, as_count("channels", channels, 1)))
+        self.raw = raw + 0.02 * jax.random.normal(key, raw.shape, raw.dtype)
+
+    @classmethod
+    def from_fit(cls, fit: Any, *, free_knots: bool = False, min_gap: Any = None) -> "TrainableSpline":
+        """The fit's curve on the link scale, with its shape, to train on."""
+        if not isinstance(getattr(fit, "spline", None), Spline):
+            raise TypeError(f"fit must be a Fit of one curve; got {fit!r:.80}.")
+        return cls.near(fit.spline.basis, fit.spline.frame_coef()[:, 0], fit.shape, free_knots, min_gap)
+
+    @classmethod
+    def near(
+        cls,
+        basis: Basis,
+        coef: Array,
+        shape: Shape,
+        free_knots: bool,
+        min_gap: Any,
+        floor: float = LEAST_WEIGHT,
+        mixing: Array | None = None,
+    ) -> "TrainableSpline":
+        """The module whose curve is nearest to these frame coefficients. `mixing` sets the units of training."""
+        check_columns_limit(basis.columns_count)
+        check_shape(basis, shape)
+        dtype, frame = jnp.result_type(float), basis.frame()
+        basis.check_resolution(dtype)
+        columns, free = frame_generators(frame, shape)
+        level = coef[frame.one].mean() * (free > 0)
+        origin = cone_weights(columns[:, :free], free, frame.one * level)
+        origin, count = np.pad(origin, (0, columns.shape[1] - free)), columns.shape[1]
+        mixing = np.eye(count) * (np.std(coef) or abs(coef).max() or 1) if mixing is None else mixing
+        weights = cone_weights(columns, free, coef - frame.one * level)
+        weights[free:] = np.maximum(weights[free:], floor * np.diag(mixing)[free:])
+        raw = np.linalg.solve(mixing, weights)
+        raw[free:] = inverse_softplus(raw[free:])
+        gaps, min_gap = _gaps_of(basis, min_gap) if free_knots else (None, np.zeros(()))
+        return build(
+            cls,
+            raw=jnp.asarray(raw, dtype),
+            gaps=None if gaps is None else jnp.asarray(gaps, dtype),
+            layout=Fixed(Layout(basis, origin, mixing, min_gap), dtype),
+            shape=shape,
+            free=free,
+        )
+
+    def __call__(self, x: Any, derivative: int = 0) -> Array:
+        """The curve at every entry of x. With channels, the last axis of x picks the curve."""
+        if self.raw.ndim == 1:
+            return self.spline(x, derivative)
+        x, channels = as_numbers("x", x), self.raw.shape[1]
+        if x.shape[-1:] not in ((), (1,), (channels,)):
+            raise ValueError(f"x needs a last axis of {channels} channels; got shape {x.shape}.")
+        return _by_channel(self, jnp.broadcast_to(x, (*x.shape[:-1], channels)), derivative)
+
+    @property
+    def spline(self) -> Spline:
+        """The current curve, with a column of coefficients for each channel."""
+        return _spline(self)
+
+    @property
+    def knots(self) -> Array:
+        """The current interior knots."""
+        return jnp.asarray(self.basis.knots)
+
+    @property
+    def basis(self) -> Basis:
+        """The basis, on the current knots."""
+        basis, _, _, min_gap = self.layout.value
+        if self.gaps is None or basis.boundary is None:
+            return basis
+        low, high = basis.boundary
+        widths = min_gap + (high - low - len(self.gaps) * min_gap) * jax.nn.softmax(self.gaps)
+        return replace(basis, knots=low + jnp.cumsum(widths)[:-1])
+
+    def frame_coef(self) -> Array:
+        _, origin, mixing, _ = self.layout.value
+        weights = jnp.concatenate([self.raw[: self.free], jax.nn.softplus(self.raw[self.free :])])
+        with jax.default_matmul_precision("highest"):
+            weights = jnp.expand_dims(origin, range(1, weights.ndim)) + mixing @ weights
+            return jnp.asarray(frame_generators(self.basis.frame(), self.shape)[0], weights.dtype) @ weights
+
+
+@jax.jit
+def _spline(layer: TrainableSpline) -> Spline:
+    return Spline.from_frame(layer.basis, layer.frame_coef(), "nonnegative" in layer.shape)
+
+
+@eqx.filter_jit
+def _by_channel(layer: TrainableSpline, x: Array, derivative: int) -> Array:
+    return jax.vmap(lambda raw, x: replace(layer, raw=raw)(x, derivative), -1, -1)(layer.raw, x)
+
+
+def inverse_softplus(weights: Array) -> Array:
+    xp = namespace(weights)
+    return weights + xp.log(-xp.expm1(-weights))
+
+
+def _simple_curve(basis: Basis, shape: Shape) -> Array:
+    frame = basis.frame()
+    if not isinstance(frame, BSplineFrame) or frame.cycle:
+        return frame.one * float("nonnegative" in shape)
+    x, length = frame.breaks[0] + frame.greville, frame.greville[-1] or 1
+    bend = ("convex" in shape) - ("concave" in shape)
+    curve = (-x if "decreasing" in shape else x) + bend * (x - x.mean()) ** 2 / (2 * length)
+    return curve - curve.min() * ("nonnegative" in shape)
+
+
+def _gaps_of(basis: Basis, min_gap: Any) -> tuple[Array, Array]:
+    if not isinstance(basis, KnotBasis) or not basis.n_knots or basis.degree + basis.integrations == 0:
+        raise ValueError(f"free_knots needs a continuous basis with knots, such as BSpline; got {basis!r}.")
+    low, high = np.asarray(basis.boundary)
+    widths = np.diff(np.r_[low, basis.knots, high])
+    if min_gap is None:
+        min_gap = min(widths.mean() / 100, widths[widths > 0].min() / 2)
+    if (min_gap := as_positive("min_gap", min_gap)) >= widths.mean():
+        raise ValueError(f"min_gap must be less than the mean gap between knots, {widths.mean():.6g}.")
+    return np.log(np.maximum(widths - min_gap, 1e-3 * min_gap) / widths.mean()), min_gap

@@ -1,0 +1,79 @@
+"""An additive model's rows as strips. Column 0 is the constant, and each block's columns follow."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..bases._frames import BSplineFrame, FormulaCurves, FormulaFrame, Local
+from ..dispatch import Array, bucket
+from ..kernels.strips import WIDTH, Strips
+from ..tables import Key
+from ..trees import Node
+from .terms import Block
+
+
+class _Reader(Node):
+    """One block. It knows its columns only by position, so other names compile nothing."""
+
+    margins: tuple[Local | FormulaCurves, ...]
+    sizes: Array
+    start: Array
+    inputs: tuple[int, ...] = eqx.field(static=True)
+    has_levels: bool = eqx.field(static=True)
+
+    def __call__(self, columns: Sequence[Array]) -> Strips:
+        own = [columns[index] for index in self.inputs]
+        first, values = jnp.zeros((1, len(own[0])), jnp.int32), jnp.ones((1, len(own[0])), own[0].dtype)
+        if len(own) > len(self.margins):
+            by = own[-1][None]
+            first, values = (jnp.nan_to_num(by).astype(jnp.int32), values + 0 * by) if self.has_levels else (first, by)
+        if not self.margins:
+            return Strips(self.start + first, jnp.pad(values[..., None], ((0, 0), (0, 0), (0, WIDTH - 1))))
+        if len(self.margins) == 2:
+            outer, local = _local(self.margins[0], own[0])
+            first = first * self.sizes[0] + outer[None] + np.arange(local.shape[1], dtype=np.int32)[:, None]
+            values = values * local.T
+        inner, local = _local(self.margins[-1], own[len(self.margins) - 1])
+        local = jnp.pad(local, ((0, 0), (0, -local.shape[1] % WIDTH)))
+        first, runs = self.start + first * self.sizes[-1] + inner[None], range(0, local.shape[1], WIDTH)
+        return Strips(
+            jnp.concatenate([first + run for run in runs]),
+            jnp.concatenate([values[..., None] * local[None, :, run : run + WIDTH] for run in runs]),
+        )
+
+
+def _local(margin: Local | FormulaCurves, x: Array) -> tuple[jax.Array, jax.Array]:
+    return margin(x) if isinstance(margin, Local) else (jnp.zeros(len(x), jnp.int32), margin(x))
+
+
+class Design(Node):
+    """Maps columns, in the order of `keys`, to strips. The constant is left to the caller."""
+
+    readers: tuple[_Reader, ...]
+    size: int = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, blocks: Sequence[Block], keys: Sequence[Key], rows: int) -> "Design":
+        starts, readers = block_starts(blocks), []
+        for block, start in zip(blocks, starts, strict=False):
+            frames = [basis.frame() for basis in block.bases]
+            margins = tuple(
+                FormulaCurves(frame.formula, None, 0) if isinstance(frame, FormulaFrame) else frame.local(0, rows)
+                for frame in frames
+                if isinstance(frame, FormulaFrame | BSplineFrame)
+            )
+            sizes, inputs = np.array([frame.size for frame in frames], np.int32), tuple(map(keys.index, block.keys))
+            readers.append(_Reader(margins, sizes, np.array(start, np.int32), inputs, block.levels is not None))
+        return cls(tuple(readers), bucket(starts[-1] + WIDTH))
+
+    def __call__(self, columns: Sequence[Array]) -> Strips:
+        return Strips(*map(jnp.concatenate, zip(*(reader(columns) for reader in self.readers), strict=True)))
+
+
+def block_starts(blocks: Sequence[Block]) -> list[int]:
+    """The first column of each block, and last the number of columns."""
+    return list(accumulate((block.copies * block.width for block in blocks), initial=1))

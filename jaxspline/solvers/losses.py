@@ -1,0 +1,80 @@
+"""Losses for `fit_gradient`. Each maps predictions and responses to one value a row."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, final
+
+import jax
+import jax.numpy as jnp
+
+from ..bases._basis import show
+from ..dispatch import Array, is_traced
+from ..inputs import as_parameter, as_positive
+from ..trees import Module
+
+Loss: TypeAlias = Callable[[Array, Array], Array]
+
+
+def squared(prediction: Array, y: Array) -> Array:
+    return (y - prediction) ** 2
+
+
+@final
+class Quantile(Module):
+    """The pinball loss, whose minimiser is the `tau` quantile of y at each x."""
+
+    tau: Array
+
+    def __init__(self, tau: Any) -> None:
+        self.tau = as_parameter("tau", tau)
+        if self.tau.ndim or not (is_traced(self.tau) or 0 < self.tau < 1):
+            raise ValueError(f"tau must be one number between 0 and 1, such as 0.9; got {tau}.")
+
+    def __call__(self, prediction: Array, y: Array) -> jax.Array:
+        return (y - prediction) * jnp.where(y < prediction, self.tau - 1, self.tau)
+
+    def __repr__(self) -> str:
+        return f"Quantile({show(self.tau)})"
+
+
+class RoundedQuantile(Module):
+    """The pinball loss with its corner filled in over `width`, so that a quasi-Newton method can round it."""
+
+    exact: Quantile
+    width: Array
+
+    def __call__(self, prediction: Array, y: Array) -> jax.Array:
+        near = jnp.abs(y - prediction) < self.width
+        rounded = (y - prediction) * (self.exact.tau - 0.5) + ((y - prediction) ** 2 / self.width + self.width) / 4
+        return jnp.where(near, rounded, self.exact(prediction, y))
+
+
+@final
+class Huber(Module):
+    """r^2 for residuals within `delta`, and a straight continuation past it.
+
+    With no `delta`, `fit_gradient` takes 1.345 robust standard deviations of the residuals, as R's `rlm` does.
+    """
+
+    delta: Array | None
+
+    def __init__(self, delta: Any = None) -> None:
+        self.delta = None if delta is None else as_positive("delta", delta)
+
+    def __call__(self, prediction: Array, y: Array) -> jax.Array:
+        if self.delta is None:
+            raise ValueError("Huber() has no delta until it is fitted. Pass one, as in Huber(1.0).")
+        size = jnp.abs(y - prediction)
+        return jnp.where(size <= self.delta, size**2, self.delta * (2 * size - self.delta))
+
+    def __repr__(self) -> str:
+        return f"Huber({'' if self.delta is None else show(self.delta)})"
+
+
+def read_loss(loss: Any) -> Loss:
+    if callable(loss) and not isinstance(loss, type):
+        return loss  # pyright: ignore[reportReturnType]
+    if loss not in ("squared", "huber"):
+        raise ValueError(
+            f'loss must be "squared", "huber", Quantile(tau) or a function (prediction, y); got {loss!r:.80}.'
+        )
+    return squared if loss == "squared" else Huber()
