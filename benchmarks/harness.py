@@ -36,11 +36,15 @@ def close(tolerance):
 
 @dataclass
 class Contest:
-    """`peers` maps a name to a function, or to an `R` script. Each returns an answer for `agree`."""
+    """`peers` maps a name to a function, or to an `R` script. Each returns an answer for `agree`.
+
+    `reads` are the device arrays that the job must read, if its bandwidth is of interest.
+    """
 
     ours: Callable
     peers: dict
     agree: Callable
+    reads: tuple = ()
 
 
 @dataclass
@@ -60,7 +64,7 @@ class R:
                 f'{name} <- readBin("{name}", "double", {np.size(v)})' for name, v in self.data.items()
             )
             script += f"""
-                suppressMessages({{ {self.setup} }})
+                invisible(suppressMessages({{ {self.setup} }}))
                 times <- c()
                 while (length(times) < 2 && sum(times) < 20 || length(times) < 15 && sum(times) < 2) {{
                     start <- Sys.time()
@@ -96,6 +100,15 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
+def bandwidth(arrays, seconds):
+    """The rate at which the job reads its arrays, over the rate at which a copy on the device moves bytes."""
+    if not arrays:
+        return None
+    with jax.enable_x64(True):
+        copy = jax.jit(lambda arrays: [array + 1 for array in arrays])
+        return warm(lambda: copy(arrays), 0) / 2 / seconds
+
+
 def measure(name, with_r):
     goal, setup = JOBS[name]
     contest, before = setup(), peak_megabytes()
@@ -112,4 +125,11 @@ def measure(name, with_r):
         if not contest.agree(answer, theirs):
             raise AssertionError(f"{name}: the answer of {peer} differs:\n{theirs}\nOurs is\n{answer}")
         peers[peer] = seconds
-    return {"goal": goal, "first": first, "warm": ours, "memory": memory, "peers": peers}
+    return {
+        "goal": goal,
+        "bandwidth": bandwidth(contest.reads, ours),
+        "first": first,
+        "warm": ours,
+        "memory": memory,
+        "peers": peers,
+    }

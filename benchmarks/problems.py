@@ -1,5 +1,7 @@
 """Data and small helpers that the jobs share."""
 
+from pathlib import Path
+
 import numpy as np
 
 GRID = np.linspace(0.02, 0.98, 25)
@@ -17,3 +19,14 @@ def even_knots(count):
 
 def clamped(knots, degree=3, ends=(0.0, 1.0)):
     return np.r_[[ends[0]] * (degree + 1), knots, [ends[1]] * (degree + 1)]
+
+
+def doppler(x):
+    """Donoho and Johnstone's test function, scaled to a standard deviation of 7."""
+    values = np.sqrt(x * (1 - x)) * np.sin(2.1 * np.pi / (x + 0.05))
+    return 7 * values / values.std()
+
+
+def example_data(name):
+    path = Path(__file__).parent.parent / "examples" / "data" / f"{name}.csv"
+    return np.loadtxt(path, delimiter=",", skiprows=1, unpack=True)

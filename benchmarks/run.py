@@ -28,8 +28,9 @@ def row(name, result):
         else ["", ""]
     )
     goal = f"{result['goal']}x" if result["goal"] else ""
+    share = f" ({result['bandwidth']:.0%} of a copy's bandwidth)" if result["bandwidth"] else ""
     cells = [
-        name,
+        name + share,
         duration(result["warm"]),
         *against,
         goal,

@@ -1,6 +1,6 @@
 """Differentiable splines in JAX, with R's answers."""
 
-from . import bases
+from . import bases, nn
 from .bases import (
     RBF,
     Basis,
@@ -25,21 +25,75 @@ from .exceptions import (
     RankWarning,
     UndefinedStatistic,
 )
-from .fitting.anova import Anova, anova
-from .fitting.closed_form import fit_moments
-from .fitting.fit import fit
-from .fitting.result import Fit
-from .solvers.least_squares import Status, least_squares
-from .solvers.moments import Moments, moments
-from .solvers.penalties import Lasso, Ridge, Smooth
-from .fitting.cross_validate import cross_validate, select
-from .fitting.selection import Selection
-from . import nn
-from .fitting.gradient import fit_gradient
-from .solvers.descent import descend
-from .solvers.losses import Huber, Quantile
-from .fitting.free_knots import fit_knots
 from .fitting.additive import fit_additive
 from .fitting.additive_result import AdditiveFit
+from .fitting.anova import Anova, anova
+from .fitting.closed_form import fit_moments
+from .fitting.cross_validate import cross_validate, select
 from .fitting.effects import Effect
+from .fitting.fit import fit
+from .fitting.free_knots import fit_knots
+from .fitting.gradient import fit_gradient
+from .fitting.result import Fit
+from .fitting.selection import Selection
+from .sharding import shard_rows
+from .solvers.descent import descend
+from .solvers.least_squares import Status, least_squares
+from .solvers.losses import Huber, Quantile
+from .solvers.moments import Moments, moments
+from .solvers.penalties import Lasso, Ridge, Smooth
 from .solvers.terms import Factor, Tensor, Term
+from .storage import load
+
+__all__ = [
+    "RBF",
+    "AdditiveFit",
+    "Anova",
+    "BSpline",
+    "Basis",
+    "CSpline",
+    "CandidateWarning",
+    "ConvergenceWarning",
+    "Effect",
+    "ExtrapolationWarning",
+    "Factor",
+    "Fit",
+    "Fourier",
+    "Huber",
+    "ISpline",
+    "KnotWarning",
+    "Lasso",
+    "MSpline",
+    "Moments",
+    "Natural",
+    "Piecewise",
+    "Polynomial",
+    "PrecisionWarning",
+    "Quantile",
+    "RankWarning",
+    "Ridge",
+    "Selection",
+    "Smooth",
+    "Spline",
+    "Status",
+    "Step",
+    "Tensor",
+    "Term",
+    "TruncatedPower",
+    "UndefinedStatistic",
+    "anova",
+    "bases",
+    "cross_validate",
+    "descend",
+    "fit",
+    "fit_additive",
+    "fit_gradient",
+    "fit_knots",
+    "fit_moments",
+    "least_squares",
+    "load",
+    "moments",
+    "nn",
+    "select",
+    "shard_rows",
+]

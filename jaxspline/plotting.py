@@ -119,10 +119,16 @@ def plot_effect(effect: Effect, ax: Axes | None) -> Axes:
     if not block.bases:
         levels = np.array(block.levels, object)
         values, places = effect(levels), np.arange(len(levels))
-        reach = None if np.isnan(effect.sigma) else np.nan_to_num(effect.interval(levels)[1] - values, posinf=np.nan)
+        reach = (
+            None
+            if np.isnan(effect.sigma)
+            else np.nan_to_num(effect.interval(levels)[1] - values, posinf=np.nan)
+        )
         ax.errorbar(places, values, reach, marker="o", linestyle="", capsize=3)
         shown = places[:: -(-len(places) // 20)]
-        ax.set_xticks(shown, [str(level) for level in levels[shown]], rotation=30, ha="right", parse_math=False)
+        ax.set_xticks(
+            shown, [str(level) for level in levels[shown]], rotation=30, ha="right", parse_math=False
+        )
         _label(ax, str(block.by), title)
     elif len(block.bases) == 1:
         draw_curve(ax, effect, fine_grid(block.bases[0], effect.domain[0]))
@@ -141,7 +147,11 @@ def plot_effect(effect: Effect, ax: Axes | None) -> Axes:
 def plot_layers(layers: Sequence[KANLayer]) -> Figure:
     columns = min(max(layer.in_size for layer in layers), _MOST_PANELS)
     figure, panels = plt.subplots(
-        len(layers), columns, figsize=(0.5 + 2.4 * columns, 2.2 * len(layers)), layout="constrained", squeeze=False
+        len(layers),
+        columns,
+        figsize=(0.5 + 2.4 * columns, 2.2 * len(layers)),
+        layout="constrained",
+        squeeze=False,
     )
     for depth, (layer, row) in enumerate(zip(layers, panels, strict=True)):
         x = np.linspace(*np.asarray(layer.boundary).T, 200)

@@ -87,10 +87,14 @@ def holds_labels(data: Any) -> bool:
     if isinstance(series, nw.Series) and series.dtype in (nw.Categorical, nw.Enum):
         return True
     values = data if isinstance(data, jax.Array) else np.asarray(unwrap_series(data)[0])
-    return values.dtype.kind in "US" or (values.dtype == object and any(isinstance(v, str) for v in values.flat))
+    return values.dtype.kind in "US" or (
+        values.dtype == object and any(isinstance(v, str) for v in values.flat)
+    )
 
 
-def read_factor(argument: str, data: Any, levels: tuple[Any, ...] | None = None) -> tuple[Array, tuple[Any, ...]]:
+def read_factor(
+    argument: str, data: Any, levels: tuple[Any, ...] | None = None
+) -> tuple[Array, tuple[Any, ...]]:
     """The index of each row's level, and the levels."""
     series: Any = nw.from_native(data, series_only=True, pass_through=True)
     values = series.to_numpy() if isinstance(series, nw.Series) else data
@@ -112,7 +116,9 @@ def read_factor(argument: str, data: Any, levels: tuple[Any, ...] | None = None)
             raise ValueError(
                 f"{argument} holds {min(unseen, key=str)!r}, which the fit never saw. Its levels are {_listed(levels)}."
             )
-        return xp.asarray([codes.get(label, np.nan) for label in labels], float)[index].reshape(values.shape), levels
+        return xp.asarray([codes.get(label, np.nan) for label in labels], float)[index].reshape(
+            values.shape
+        ), levels
 
 
 def read_response(argument: str, data: Any, family: str) -> Column:
@@ -137,7 +143,9 @@ def _plain(label: Any) -> Any:
 
 def _ordered(argument: str, present: set[Any], series: Any) -> tuple[Any, ...]:
     if len(present) > MAX_LEVELS:
-        raise ValueError(f"{argument} has {len(present):,} levels, past the limit of {MAX_LEVELS:,}. Merge some.")
+        raise ValueError(
+            f"{argument} has {len(present):,} levels, past the limit of {MAX_LEVELS:,}. Merge some."
+        )
     # The order of a Polars Categorical is only that of first appearance.
     if isinstance(series, nw.Series) and (
         series.dtype == nw.Enum or (series.dtype == nw.Categorical and series.implementation.is_pandas_like())

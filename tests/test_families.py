@@ -44,7 +44,11 @@ def test_one_curve_equals_glm(family):
     close(fit.se(NEW["x"]), wanted["se"], 1e-7)
     step = 1e-4
     around = fit(np.array([3 - step, 3, 3 + step]))
-    close([fit(3.0, 1), fit(3.0, 2)], [(around[2] - around[0]) / 2 / step, np.diff(around, 2)[0] / step**2], 1e-6)
+    close(
+        [fit(3.0, 1), fit(3.0, 2)],
+        [(around[2] - around[0]) / 2 / step, np.diff(around, 2)[0] / step**2],
+        1e-6,
+    )
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -66,7 +70,9 @@ def test_reml_equals_mgcv(family, model):
     fit, wanted = js.fit_additive(DATA, family, MODELS[model], **options(family)), R["models"][family][model]
     assert abs(fit(NEW, scale="link") - wanted["curve"]).max() < 1e-3 * wanted["spread"]
     smooths = [effect for effect in fit.effects if len(effect.lam)]
-    np.testing.assert_allclose([fit.edf, *(e.edf for e in smooths)], [wanted["edf"], *wanted["term_edf"]], atol=0.05)
+    np.testing.assert_allclose(
+        [fit.edf, *(e.edf for e in smooths)], [wanted["edf"], *wanted["term_edf"]], atol=0.05
+    )
     np.testing.assert_allclose(fit.se(NEW), wanted["se"], rtol=0.02)
     ours, theirs = (np.log10(np.maximum(p, 1e-4)) for p in ([e.p_value for e in smooths], wanted["term_p"]))
     assert abs(ours - theirs).max() < 0.5
@@ -113,7 +119,12 @@ def test_booleans_and_two_labels_are_binomial():
     success = DATA["binomial"].to_numpy() > 0.5
     wanted = js.fit(R_X, success * 1.0, NS, family="binomial").coef
     words = np.where(success, "yes", "no")
-    for y in success, words, pd.Series(words), pd.Series(pd.Categorical(np.where(success, "a", "b"), ["b", "a"])):
+    for y in (
+        success,
+        words,
+        pd.Series(words),
+        pd.Series(pd.Categorical(np.where(success, "a", "b"), ["b", "a"])),
+    ):
         close(js.fit(R_X, y, NS, family="binomial").coef, wanted)
     with pytest.raises(ValueError, match="two labels.*'a', 'b', 'c'"):
         js.fit(R_X, DATA["g"], NS, family="binomial")
@@ -144,7 +155,11 @@ def test_a_level_without_counts_is_reported():
 
 
 def test_cross_validation_scores_the_held_out_deviance():
-    y, folds, bases = DATA["poisson"].to_numpy(), np.arange(200) % 4, [js.Natural(df=d).place(R_X) for d in (3, 7)]
+    y, folds, bases = (
+        DATA["poisson"].to_numpy(),
+        np.arange(200) % 4,
+        [js.Natural(df=d).place(R_X) for d in (3, 7)],
+    )
     offset, wanted = DATA["exposure"].to_numpy(), np.zeros(2)
     for index, basis in enumerate(bases):
         for test in folds == np.arange(4)[:, None]:

@@ -61,17 +61,25 @@ def fit_additive(
     """
     blocks = read_terms(terms, data)
     rows = table_rows(data, y, blocks, weights, offset, missing, family)
-    return replace(fit_blocks(rows, blocks, family), offset_column=offset if isinstance(offset, str) else None)
+    return replace(
+        fit_blocks(rows, blocks, family), offset_column=offset if isinstance(offset, str) else None
+    )
 
 
 def fit_blocks(rows: Rows, blocks: list[Block], family: str) -> AdditiveFit:
     data: Any = rows.x
     samples = samples_of(rows)
     blocks = [
-        place_sized(block if block.levels is None else replace(block, levels=data.levels_of(block.keys[-1])), samples)
+        place_sized(
+            block if block.levels is None else replace(block, levels=data.levels_of(block.keys[-1])), samples
+        )
         for block in blocks
     ]
-    spans = {index: _SPANS[len(block.bases)][0] for index, block in enumerate(blocks) if any(map(is_unsized, block.bases))}
+    spans = {
+        index: _SPANS[len(block.bases)][0]
+        for index, block in enumerate(blocks)
+        if any(map(is_unsized, block.bases))
+    }
     while True:
         placed = [_sized(block, samples, spans.get(index, 0)) for index, block in enumerate(blocks)]
         check_size(placed)
@@ -104,7 +112,12 @@ def _sized(block: Block, samples: dict[Any, Sample], spans: int) -> Block:
 
 
 def _cramped(
-    fitted: Likelihood, rows: Rows, family: str, samples: dict[Any, Sample], blocks: dict[int, Block], spans: dict[int, int]
+    fitted: Likelihood,
+    rows: Rows,
+    family: str,
+    samples: dict[Any, Sample],
+    blocks: dict[int, Block],
+    spans: dict[int, int],
 ) -> dict[int, int]:
     """The blocks that their knots limit, and the factor by which each should grow."""
     data: Any = rows.x
@@ -114,13 +127,17 @@ def _cramped(
     for index, block in blocks.items():
         if all(spans[index] >= len(samples[name].distinct) - 1 for name in block.inputs):
             continue
-        shares = [fitted.estimate.answer.edf[part.own] for part in fitted.coordinates.parts if part.block is block]
+        shares = [
+            fitted.estimate.answer.edf[part.own] for part in fitted.coordinates.parts if part.block is block
+        ]
         if any(edf.sum() + 1 > CROWDED * (len(edf) + 1) for edf in shares):
             cramped[index] = 2
         if len(block.bases) == 1 and block.by is None and block.penalty and block.penalty.lam is None:
             sample, working = samples[block.inputs[0]], working or fitted.working(rows, family)
             alone = Rows(data[Key(block.inputs[0], False)], *working, None, sample.extent, rows.labels)
             with trial_fits():
-                if getattr(block.penalty, "df", None) is None and misses_structure(alone, block.bases[0], sample):
+                if getattr(block.penalty, "df", None) is None and misses_structure(
+                    alone, block.bases[0], sample
+                ):
                     cramped[index] = 4 if spans[index] == FIRST_SPANS else 2
     return cramped

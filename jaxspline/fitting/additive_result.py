@@ -59,14 +59,18 @@ class AdditiveFit(Regression):
             noise = fit.sigma, fit._reference_df
         except UndefinedStatistic:
             noise = np.nan, np.nan
-        fit = replace(fit, effects=tuple(_effect(fitted, whole, part, rows, samples, *noise) for part in parts))
+        fit = replace(
+            fit, effects=tuple(_effect(fitted, whole, part, rows, samples, *noise) for part in parts)
+        )
         return replace(fit, coef=fit._coefficients().coef)
 
     def __call__(self, data: Any, **options: Any) -> Array:
         """The same as `predict`."""
         return self.predict(data, **options)
 
-    def predict(self, data: Any, scale: Literal["response", "link"] = "response", *, offset: Any = None) -> Array:
+    def predict(
+        self, data: Any, scale: Literal["response", "link"] = "response", *, offset: Any = None
+    ) -> Array:
         """The fitted mean of each row. `offset` is an array or a column's name; by default the fit's column, or 0."""
         return self._respond(self._evaluate(self._read(data), False), scale, self._offset(data, offset))
 
@@ -99,7 +103,9 @@ class AdditiveFit(Regression):
             keys = (block.inputs, *block.inputs[: len(block.inputs) == 1]) if block.bases else (block.by,)
             if (name in keys and level == own_level) or (name == effect.name and level is None):
                 return effect
-        raise KeyError(f"The fit has no term {name!r}. Its terms are {', '.join(repr(e.name) for e in self.effects)}.")
+        raise KeyError(
+            f"The fit has no term {name!r}. Its terms are {', '.join(repr(e.name) for e in self.effects)}."
+        )
 
     def summary(self) -> Text:
         """The unpenalised coefficients, each term's edf and test, and the statistics, as text."""
@@ -167,12 +173,20 @@ def _name(part: Part) -> str:
 
 
 def _effect(
-    fitted: Likelihood, whole: Linear, part: Part, rows: Rows, samples: dict[Any, Sample], sigma: float, df: float
+    fitted: Likelihood,
+    whole: Linear,
+    part: Part,
+    rows: Rows,
+    samples: dict[Any, Sample],
+    sigma: float,
+    df: float,
 ) -> Effect:
     block, data = part.block, rows.x
     assert isinstance(data, Encoded)
     statistic, test_df = _wald(fitted, part)
-    domain = [domain_of(basis, samples[name].extent) for basis, name in zip(block.bases, block.inputs, strict=True)]
+    domain = [
+        domain_of(basis, samples[name].extent) for basis, name in zip(block.bases, block.inputs, strict=True)
+    ]
     return Effect(
         block,
         Linear(*(array[part.columns] for array in whole)),
@@ -198,5 +212,16 @@ def _wald(fitted: Likelihood, part: Part) -> tuple[float, int]:
     to_values = (vectors * np.sqrt(np.maximum(values, 0))).T
     root = to_values @ answer.inverse.root[own]
     variances, directions = np.linalg.eigh(root @ root.T)
-    rank = int(np.clip(np.ceil(answer.reference_df[own].sum() - 0.05), 1, max((variances > 1e-12 * variances[-1]).sum(), 1)))
-    return float(((to_values @ answer.coef[own] @ directions[:, -rank:]) ** 2 / np.maximum(variances[-rank:], 1e-300)).sum()), rank
+    rank = int(
+        np.clip(
+            np.ceil(answer.reference_df[own].sum() - 0.05),
+            1,
+            max((variances > 1e-12 * variances[-1]).sum(), 1),
+        )
+    )
+    return float(
+        (
+            (to_values @ answer.coef[own] @ directions[:, -rank:]) ** 2
+            / np.maximum(variances[-rank:], 1e-300)
+        ).sum()
+    ), rank

@@ -96,16 +96,22 @@ def fit_rows(
         assert isinstance(basis, Polynomial)
         return fit_rows(rows, basis.solved_orthogonally(sample), None, ())
     solution = refined(rows, moments, solution, plain)
-    return replace(build_fit(moments, solution, penalty, shape, domain_of(basis, rows.extent)), labels=rows.labels)
+    return replace(
+        build_fit(moments, solution, penalty, shape, domain_of(basis, rows.extent)), labels=rows.labels
+    )
 
 
 def refined(rows: Rows, moments: Moments, solution: Solution, plain: bool) -> Solution:
     """Read the rows again if the sums lost digits: for the RSS and, if the fit is `plain`, its coefficients."""
-    if solution.rss * REFINE_PAST >= moments.normal.squares and not (plain and solution.condition > REFINE_PAST):
+    if solution.rss * REFINE_PAST >= moments.normal.squares and not (
+        plain and solution.condition > REFINE_PAST
+    ):
         return solution
     missed = residuals(rows, Spline.from_frame(moments.basis, frame_coef(moments, solution)))
     again = accumulate(moments.basis, rows.x, missed, rows.weights, np.zeros(())).normal
-    step = solution.root @ (again.rhs @ solution.root) if plain and solution.root is not None else 0 * again.rhs
+    step = (
+        solution.root @ (again.rhs @ solution.root) if plain and solution.root is not None else 0 * again.rhs
+    )
     return solution._replace(coef=solution.coef + step, rss=np.maximum(again.squares - step @ again.rhs, 0))
 
 

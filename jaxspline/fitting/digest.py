@@ -10,7 +10,7 @@ from ..dispatch import Array, double_precision
 from ..inputs import Rows
 from ..kernels.rows import sum_rows
 from ..kernels.search import Search, locate, prepare_search
-from ..kernels.sums import add_by, side_by_side
+from ..kernels.sums import add_rows, side_by_side
 from ..solvers.moments import clean
 
 
@@ -32,7 +32,11 @@ class Digest(NamedTuple):
     def of(cls, rows: Rows, sample: Sample, center: np.ndarray, most: int) -> "Digest":
         with double_precision():
             exact = len(sample.distinct) <= most
-            lefts = np.asarray(sample.distinct) if exact else np.r_[sample.extent[0], quantiles(sample.distinct, most - 1)]
+            lefts = (
+                np.asarray(sample.distinct)
+                if exact
+                else np.r_[sample.extent[0], quantiles(sample.distinct, most - 1)]
+            )
         search = prepare_search(np.r_[lefts, sample.extent[1] + np.ptp(sample.extent) / most], len(rows.x))
         sums = sum_rows(_bin_sums, (search, center), rows[:3])[1 : len(lefts) + 1]
         w, x, y, squares, counts = sums[sums[:, 0] > 0].T
@@ -53,8 +57,10 @@ class Digest(NamedTuple):
         return alone & (beyond > 5 * noise / np.sqrt(self.w)) & (beyond > 2 * (high - low))
 
 
-def _bin_sums(parameters: tuple[Search, Array], real: Array, x: Array, y: Array, weights: Array | None) -> jax.Array:
+def _bin_sums(
+    parameters: tuple[Search, Array], real: Array, x: Array, y: Array, weights: Array | None
+) -> jax.Array:
     search, center = parameters
     x, y, w = clean(real, x, y, weights, center)
     columns = [w, w * (x - search.ends[0]), w * y, w * y * y, (w > 0) * 1.0]
-    return add_by(locate(search, x), side_by_side(columns), len(search.edges))
+    return add_rows(locate(search, x), side_by_side(columns), len(search.edges))

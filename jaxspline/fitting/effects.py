@@ -67,7 +67,9 @@ class Effect(Node):
     def se(self, *x: Any) -> Array:
         """Its standard error."""
         if np.isnan(self.sigma):
-            raise UndefinedStatistic("Standard errors are undefined: the fit uses up all its rows. Use fewer columns.")
+            raise UndefinedStatistic(
+                "Standard errors are undefined: the fit uses up all its rows. Use fewer columns."
+            )
         return scaled(self._evaluate(x, True), float(self.sigma))
 
     def interval(self, *x: Any, level: float = 0.95) -> tuple[Array, Array]:
@@ -85,7 +87,9 @@ class Effect(Node):
     @property
     def p_value(self) -> float:
         """For the term being zero. It is approximate under a penalty, and takes no account of a shape."""
-        return float(scipy.special.fdtrc(self.test_df, min(self.df_resid, 1e9), self.statistic / max(self.test_df, 1)))
+        return float(
+            scipy.special.fdtrc(self.test_df, min(self.df_resid, 1e9), self.statistic / max(self.test_df, 1))
+        )
 
     @property
     def spline(self) -> Spline:
@@ -98,14 +102,18 @@ class Effect(Node):
         """Its coefficients as users see them, and their names. A constant column gives way to the model's."""
         block = self.block
         if not block.bases:
-            return [f"{self.name}[{level}]" for level in (block.levels or ())[1:]], Linear(*(a[1:] for a in self.linear))
+            return [f"{self.name}[{level}]" for level in (block.levels or ())[1:]], Linear(
+                *(a[1:] for a in self.linear)
+            )
         if len(block.bases) == 2:
             return [f"{self.name}.{k + 1}" for k in range(len(self.linear.coef))], self.linear
         basis, name = block.bases[0], str(block.inputs[0])
         names = ["(Intercept)", name][: basis.added] + basis.column_names(name)
         skip = int(not block.is_scaled and (basis.unshrunk > 0 or isinstance(basis, Piecewise)))
         coef, root, null = (basis.from_frame(a)[skip:] for a in (self.linear.coef[:, None], *self.linear[1:]))
-        return [self.name if own == name and block.by is None else f"{self.name}.{own}" for own in names[skip:]], Linear(coef[:, 0], root, null)
+        return [
+            self.name if own == name and block.by is None else f"{self.name}.{own}" for own in names[skip:]
+        ], Linear(coef[:, 0], root, null)
 
     def warn_outside(self, data: Encoded) -> None:
         for basis, name, domain in zip(self.block.bases, self.block.inputs, self.domain, strict=True):
@@ -120,8 +128,12 @@ class Effect(Node):
         names = [key.name for key in block.keys]
         is_frame = len(x) == 1 and is_table(x[0]) or len(x) == 1 and len(names) == 2
         if not is_frame and len(x) != len(names):
-            raise TypeError(f"Term {self.name!r} takes the values of {' and '.join(map(repr, names))}, or a frame.")
-        data = encode(columns_of(x[0]) if is_frame else dict(zip(names, x, strict=True)), levels_by_key([block]))
+            raise TypeError(
+                f"Term {self.name!r} takes the values of {' and '.join(map(repr, names))}, or a frame."
+            )
+        data = encode(
+            columns_of(x[0]) if is_frame else dict(zip(names, x, strict=True)), levels_by_key([block])
+        )
         self.warn_outside(data)
         linear = Linear(*(np.concatenate([0 * part[:1], part]) for part in self.linear))
         return evaluate([block], linear, data, errors)
@@ -133,7 +145,9 @@ def levels_by_key(blocks: Sequence[Block]) -> dict[Key, Any]:
 
 def evaluate(blocks: Sequence[Block], linear: Linear, data: Encoded, errors: bool) -> Array:
     """The sum of the blocks and a constant at each row, or its standard error at unit noise."""
-    check_lengths(**{f"column {key.name!r}": values for key, values in zip(data.keys, data.columns, strict=True)})
+    check_lengths(
+        **{f"column {key.name!r}": values for key, values in zip(data.keys, data.columns, strict=True)}
+    )
 
     def check(dtype: np.dtype) -> None:
         for block in blocks:
@@ -145,10 +159,14 @@ def evaluate(blocks: Sequence[Block], linear: Linear, data: Encoded, errors: boo
     return follow_data(_evaluate, (data.columns,), (tuple(blocks), parameters), check, keys=data.keys)
 
 
-def _evaluate(columns: tuple[Array, ...], blocks: tuple[Block, ...], parameters: Any, *, keys: tuple[Key, ...]) -> Array:
+def _evaluate(
+    columns: tuple[Array, ...], blocks: tuple[Block, ...], parameters: Any, *, keys: tuple[Key, ...]
+) -> Array:
     design = Design.of(blocks, keys, len(columns[0]))
     parameters = jax.tree.map(lambda array: pad(array, *[design.size] * array.ndim), parameters)
-    return map_rows(_lengths if isinstance(parameters, tuple) else link_values, (design, parameters), columns, width=32)
+    return map_rows(
+        _lengths if isinstance(parameters, tuple) else link_values, (design, parameters), columns, width=32
+    )
 
 
 def _lengths(parameters: tuple[Design, tuple[Array, Array | None]], *columns: Array) -> jax.Array:
@@ -156,4 +174,8 @@ def _lengths(parameters: tuple[Design, tuple[Array, Array | None]], *columns: Ar
     strips = design(columns)
     variance = strips.variance(cov)
     length = jnp.sqrt(jnp.maximum(variance, 0))
-    return length if blind is None else jnp.where(strips.variance(blind) > 1e-8 * variance + 1e-13 * blind.max(), jnp.inf, length)
+    return (
+        length
+        if blind is None
+        else jnp.where(strips.variance(blind) > 1e-8 * variance + 1e-13 * blind.max(), jnp.inf, length)
+    )

@@ -25,7 +25,9 @@ from .unsized import is_unsized
 def read_terms(terms: Any, data: Any) -> list[Block]:
     """Blocks whose bases are not placed, and whose levels, if they have any, are still an empty tuple."""
     if not isinstance(terms, Mapping) or not terms:
-        raise TypeError(f'terms must map column names to terms, such as {{"age": BSpline()}}; got {terms!r:.80}.')
+        raise TypeError(
+            f'terms must map column names to terms, such as {{"age": BSpline()}}; got {terms!r:.80}.'
+        )
     blocks = []
     for name, term in terms.items():
         name = int(name) if isinstance(name, np.integer) else name
@@ -36,25 +38,41 @@ def read_terms(terms: Any, data: Any) -> list[Block]:
         bases = (term.basis.first, term.basis.second) if isinstance(term.basis, Tensor) else (term.basis,)
         inputs = name if isinstance(name, tuple) else (name,)
         if len(inputs) != len(bases):
-            raise ValueError(f"terms[{name!r}]: a Tensor goes with a pair of column names, and a basis with one.")
+            raise ValueError(
+                f"terms[{name!r}]: a Tensor goes with a pair of column names, and a basis with one."
+            )
         refuse_tracers("fit_additive", "nn.TrainableSpline inside your own model", bases, term.penalty)
         smoothed = any(basis.df is None for basis in bases)
         penalty: Any = Smooth() if term.penalty is None and smoothed else term.penalty
         shape = read_shape(term.shape)
         if "nonnegative" in shape and (len(terms) > 1 or term.by is not None):
-            raise ValueError(f"terms[{name!r}] is centred, so it cannot be nonnegative. Use a family with a log link.")
+            raise ValueError(
+                f"terms[{name!r}] is centred, so it cannot be nonnegative. Use a family with a log link."
+            )
         if getattr(penalty, "by", "") == "gcv" and (len(terms) > 1 or len(bases) > 1 or term.by is not None):
             raise ValueError(f'terms[{name!r}]: several lams are chosen together by REML. Drop by="gcv".')
-        has_levels = term.by is not None and (isinstance(terms.get(term.by), Factor) or _is_factor(data, term.by))
-        blocks.append(Block(cast_to_host(bases), inputs, cast_to_host(penalty), shape, term.by, () if has_levels else None))
+        has_levels = term.by is not None and (
+            isinstance(terms.get(term.by), Factor) or _is_factor(data, term.by)
+        )
+        blocks.append(
+            Block(
+                cast_to_host(bases), inputs, cast_to_host(penalty), shape, term.by, () if has_levels else None
+            )
+        )
     return blocks
 
 
 def _is_factor(data: Any, name: Any) -> bool:
-    return Key(name, False) not in data.keys if isinstance(data, Encoded) else holds_labels(column(columns_of(data), name))
+    return (
+        Key(name, False) not in data.keys
+        if isinstance(data, Encoded)
+        else holds_labels(column(columns_of(data), name))
+    )
 
 
-def table_rows(data: Any, y: Any, blocks: Sequence[Block], weights: Any, offset: Any, missing: str, family: str) -> Rows:
+def table_rows(
+    data: Any, y: Any, blocks: Sequence[Block], weights: Any, offset: Any, missing: str, family: str
+) -> Rows:
     """Rows whose x is `Encoded`. The other arguments may be names of columns."""
     check_choice("family", family, FAMILIES)
     name, others = "y", {"weights": weights, "offset": offset}
@@ -62,7 +80,9 @@ def table_rows(data: Any, y: Any, blocks: Sequence[Block], weights: Any, offset:
         columns = columns_of(data)
         if isinstance(y, str | int):
             name, y = str(y), column(columns, y)
-        others = {key: column(columns, value) if isinstance(value, str) else value for key, value in others.items()}
+        others = {
+            key: column(columns, value) if isinstance(value, str) else value for key, value in others.items()
+        }
         data, is_new = encode(columns, dict.fromkeys(key for block in blocks for key in block.keys)), True
     else:
         is_new = False
@@ -71,12 +91,25 @@ def table_rows(data: Any, y: Any, blocks: Sequence[Block], weights: Any, offset:
     response = read_response(argument, y, family)
     labels = [f"{'factor' if key.is_factor else 'column'} {key.name!r}" for key in data.keys]
     given = {key: as_numbers(key, value) for key, value in others.items() if value is not None}
-    checked, kept = check_columns(dict(zip(labels, data.columns, strict=True)) | {argument: response.values} | given, missing)
+    checked, kept = check_columns(
+        dict(zip(labels, data.columns, strict=True)) | {argument: response.values} | given, missing
+    )
     data, weights = replace(data, columns=tuple(checked[label] for label in labels)), checked.get("weights")
     if is_new and (kept is not None or (is_jax(weights) and weights is not None)):
         data = _without_unused_levels(data, weights)
     x: Any = data
-    return in_range(Rows(x, checked[argument], weights, checked.get("offset"), np.zeros(2), Labels(y=response.name or name), kept), family)
+    return in_range(
+        Rows(
+            x,
+            checked[argument],
+            weights,
+            checked.get("offset"),
+            np.zeros(2),
+            Labels(y=response.name or name),
+            kept,
+        ),
+        family,
+    )
 
 
 def _without_unused_levels(data: Encoded, weights: Any) -> Encoded:
@@ -103,10 +136,14 @@ def samples_of(rows: Rows) -> dict[Any, Sample]:
 def place_sized(block: Block, samples: dict[Any, Sample]) -> Block:
     """With the knots of every basis that has a size."""
     pairs = zip(block.bases, block.inputs, strict=True)
-    bases: tuple[Basis, ...] = tuple(basis if is_unsized(basis) else basis.place_on(samples[name]) for basis, name in pairs)
+    bases: tuple[Basis, ...] = tuple(
+        basis if is_unsized(basis) else basis.place_on(samples[name]) for basis, name in pairs
+    )
     return replace(block, bases=bases)
 
 
 def check_size(blocks: Sequence[Block]) -> None:
     if (columns := block_starts(blocks)[-1]) > MAX_COLUMNS:
-        raise ValueError(f"terms have {columns:,} columns, past the limit of {MAX_COLUMNS:,}. Use fewer knots or levels.")
+        raise ValueError(
+            f"terms have {columns:,} columns, past the limit of {MAX_COLUMNS:,}. Use fewer knots or levels."
+        )

@@ -67,7 +67,9 @@ def fit_knots(
         >>> fit_knots(x, abs(x - 0.31), BSpline(degree=1, n_knots=1)).knots.round(4)
         array([0.31])
     """
-    basis, _, shape = read_model(basis, None, shape, "fit_knots", "least_squares and with_knots", x, y, weights)
+    basis, _, shape = read_model(
+        basis, None, shape, "fit_knots", "least_squares and with_knots", x, y, weights
+    )
     gap = None if min_gap is None else float(as_positive("min_gap", min_gap, or_zero=True))
     effort, seed = as_count("effort", effort, 1, 1000), as_count("seed", seed)
     rows = check_rows(x, y, weights, None, missing, basis.boundary)
@@ -153,7 +155,9 @@ def _polish_on_rows(rows: Rows, rules: Rules, knots: np.ndarray, low: float, hig
     count, size = len(knots), capacity_for(len(knots))
 
     def sums_on(knots: np.ndarray) -> Sums:
-        spans = Spans.between(np.r_[low, low + (high - low) * knots[-count:], high], rules.degree, len(rows.x))
+        spans = Spans.between(
+            np.r_[low, low + (high - low) * knots[-count:], high], rules.degree, len(rows.x)
+        )
         sums = sum_rows(span_chunk, (spans, rules.center), rows[:3])[0]
         return Sums(*(np.pad(part[1 : count + 2], ((size - count, 0), (0, 0))) for part in sums))
 

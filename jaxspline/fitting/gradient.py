@@ -79,7 +79,9 @@ def fit_gradient(
     """
     basis, penalty, shape = read_model(basis, penalty, shape, "fit_gradient", "descend", x, y, weights)
     trainer = Trainer.of(loss, optimizer, steps, batch_size, free_knots, init, seed)
-    return trainer.fit_each([check_rows(x, y, weights, None, missing, basis.boundary)], basis, penalty, shape)[0]
+    return trainer.fit_each(
+        [check_rows(x, y, weights, None, missing, basis.boundary)], basis, penalty, shape
+    )[0]
 
 
 class Trainer(NamedTuple):
@@ -109,18 +111,29 @@ class Trainer(NamedTuple):
             check_optimizer(optimizer)
         steps = None if steps is None else as_count("steps", steps, 1, MAX_STEPS)
         batch_size = None if batch_size is None else as_count("batch_size", batch_size, 1)
-        return cls(read_loss(loss), optimizer, steps, batch_size, free_knots, init == "cold", as_count("seed", seed))
+        return cls(
+            read_loss(loss), optimizer, steps, batch_size, free_knots, init == "cold", as_count("seed", seed)
+        )
 
-    def fit_each(self, row_sets: list[Rows], basis: Basis, penalty: Penalty | None, shape: Shape) -> list[Fit]:
+    def fit_each(
+        self, row_sets: list[Rows], basis: Basis, penalty: Penalty | None, shape: Shape
+    ) -> list[Fit]:
         """A fit to each set of rows. Those whose models have one size are trained together."""
         if isinstance(penalty, Lasso):
-            raise ValueError("Gradient steps never reach the lasso's exact zeros. Use fit, or Ridge or Smooth.")
+            raise ValueError(
+                "Gradient steps never reach the lasso's exact zeros. Use fit, or Ridge or Smooth."
+            )
         size = max(256, bucket(max(len(rows.x) for rows in row_sets)))
-        layers, objectives = zip(*(self._plan(rows, basis, penalty, shape, size) for rows in row_sets), strict=True)
+        layers, objectives = zip(
+            *(self._plan(rows, basis, penalty, shape, size) for rows in row_sets), strict=True
+        )
         if len({layer.raw.shape for layer in layers}) == 1:
             runs = train(list(layers), list(objectives), self.optimizer, self.steps)
         else:
-            runs = [train([a], [b], self.optimizer, self.steps)[0] for a, b in zip(layers, objectives, strict=True)]
+            runs = [
+                train([a], [b], self.optimizer, self.steps)[0]
+                for a, b in zip(layers, objectives, strict=True)
+            ]
         return [self._finish(*each) for each in zip(row_sets, layers, objectives, runs, strict=True)]
 
     def _plan(
@@ -165,15 +178,22 @@ class Trainer(NamedTuple):
                 f"The fit diverged at step {run.step}, where its loss was {run.history[run.step]:.3g}. {advice}."
             )
         if not run.converged:
-            warn(f"The loss had not settled after {run.step:,} steps. Raise steps=, or use the default optimizer.", ConvergenceWarning)
+            warn(
+                f"The loss had not settled after {run.step:,} steps. Raise steps=, or use the default optimizer.",
+                ConvergenceWarning,
+            )
         with double_precision():
             basis, coef = to_host(_curve(replace(layer, raw=run.best[0], gaps=run.best[1])))
         penalty, shape, moments = objective.penalty, layer.shape, moments_of_rows(rows, basis)
         penalty = None if penalty is None else to_host(penalty)
         solution, normal = checked_solution(moments, penalty, shape), moments.normal
         coef = coef - normal.center * basis.frame().one
-        solution = solution._replace(coef=coef, rss=normal.squares - coef @ (2 * normal.rhs - normal.gram @ coef))
-        fit = build_fit(moments, refined(rows, moments, solution, False), penalty, shape, domain_of(basis, rows.extent))
+        solution = solution._replace(
+            coef=coef, rss=normal.squares - coef @ (2 * normal.rhs - normal.gram @ coef)
+        )
+        fit = build_fit(
+            moments, refined(rows, moments, solution, False), penalty, shape, domain_of(basis, rows.extent)
+        )
         history = run.history[: run.step] * np.asarray(objective.unit)
         fit = replace(fit, labels=rows.labels, converged=bool(run.converged), extras={"history": history})
         if self.loss is not squared:

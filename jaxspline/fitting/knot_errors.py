@@ -37,15 +37,22 @@ def with_knot_errors(fit: Fit, rows: Rows) -> Fit:
         blind = np.linalg.norm(_jumps(fine, errors.null, frame.degree - 1, 2)[0], axis=1)
         unit[blind > NULL_TOLERANCE * unit * abs(top[:, 0])] = np.inf
     if flat.any():
-        warn(f"The curve does not change at {flat.sum()} of its {count} knots, so they could lie anywhere. Use fewer.", KnotWarning)
+        warn(
+            f"The curve does not change at {flat.sum()} of its {count} knots, so they could lie anywhere. Use fewer.",
+            KnotWarning,
+        )
     scores = fit.scores._replace(edf=np.minimum(fit.scores.edf + count, fit.scores.n))
-    return replace(fit, estimator="free knots", errors=errors, scores=scores, extras=fit.extras | {"knot_se": unit})
+    return replace(
+        fit, estimator="free knots", errors=errors, scores=scores, extras=fit.extras | {"knot_se": unit}
+    )
 
 
 def _jumps(frame: BSplineFrame, coef: Array, order: int, repeats: int) -> tuple[np.ndarray, np.ndarray]:
     """How that derivative jumps at each knot, over (degree - 1)!, and how large the terms behind the jump are."""
     spans = frame.span_index[::repeats]
     local, widths = frame.windows(coef)[:, spans], np.diff(frame.breaks)[spans, None]
-    starts, ends = taylor(frame.t, spans, local)[order] / widths**order * (frame.degree if order == frame.degree else 1)
+    starts, ends = (
+        taylor(frame.t, spans, local)[order] / widths**order * (frame.degree if order == frame.degree else 1)
+    )
     sizes = np.ptp(coef, axis=0) / widths**order + 1e-6 * abs(coef).max(0) / widths**order
     return starts[1:] - ends[:-1], np.minimum(sizes[1:], sizes[:-1])

@@ -59,8 +59,12 @@ def maximise(rows: Rows, blocks: Sequence[Block], family: str) -> Likelihood:
         scores = Scores.gaussian(n, inverse.rank, edf, deviance, tss, log_weight)
     else:
         eta = _link_values(irls.design, estimate.coef, rows)
-        dispersion = np.asarray(max(deviance, 1e-300) / float(n if rows.weights is None else _total(rows.weights)))
-        rss, pearson, saturated = sum_rows(_closing_sums, dispersion, (eta, rows.y, rows.weights), family=family)
+        dispersion = np.asarray(
+            max(deviance, 1e-300) / float(n if rows.weights is None else _total(rows.weights))
+        )
+        rss, pearson, saturated = sum_rows(
+            _closing_sums, dispersion, (eta, rows.y, rows.weights), family=family
+        )
         loglik = saturated - deviance / 2 / (1 if FAMILIES[family].known_scale else dispersion)
         scores = Scores.of(n, inverse.rank, edf, rss, deviance, _null_deviance(rows, family), pearson, loglik)
     null = span[:, :0] if inverse.null is None else span @ inverse.null[:, inverse.null.any(0)]
@@ -73,21 +77,29 @@ def report(fitted: Likelihood, names: Sequence[str]) -> tuple[str, ...]:
     """Warn of what went wrong, and return it for the summary. `names` are those of the parts."""
     troubles, parts = [], fitted.coordinates.parts
     if fitted.estimate.separated:
-        troubles.append((
-            "The response is perfectly separated: some fitted means run to the end of their range, so the "
-            "coefficients there are really infinite. Use fewer knots, merge rare levels, or add a Ridge penalty.",
-            ConvergenceWarning,
-        ))
+        troubles.append(
+            (
+                "The response is perfectly separated: some fitted means run to the end of their range, so the "
+                "coefficients there are really infinite. Use fewer knots, merge rare levels, or add a Ridge penalty.",
+                ConvergenceWarning,
+            )
+        )
     elif not fitted.estimate.converged:
-        troubles.append(("The fit stopped before it converged. Use fewer knots, or add a penalty.", ConvergenceWarning))
+        troubles.append(
+            ("The fit stopped before it converged. Use fewer knots, or add a penalty.", ConvergenceWarning)
+        )
     if fitted.null.size and not fitted.estimate.separated:
         moved = np.array([abs(fitted.null[part.columns]).max() for part in parts])
-        aliased = ", ".join(name for name, size in zip(names, moved, strict=True) if size >= 1e-6 * moved.max())
-        troubles.append((
-            f"The data determine only {fitted.scores.rank:.0f} of {parts[-1].own.stop} coefficients, because of "
-            f"collinear terms or empty spans in: {aliased}. Drop a term or use fewer knots.",
-            RankWarning,
-        ))
+        aliased = ", ".join(
+            name for name, size in zip(names, moved, strict=True) if size >= 1e-6 * moved.max()
+        )
+        troubles.append(
+            (
+                f"The data determine only {fitted.scores.rank:.0f} of {parts[-1].own.stop} coefficients, because of "
+                f"collinear terms or empty spans in: {aliased}. Drop a term or use fewer knots.",
+                RankWarning,
+            )
+        )
     for message, category in troubles:
         warn(message, category)
     return tuple(message for message, _ in troubles)
@@ -110,11 +122,15 @@ def _total(values: Array) -> float:
         return float(values.sum(dtype=float))
 
 
-def _closing_sums(dispersion: Array, real: Array, eta: Array, y: Array, weights: Array | None, *, family: str) -> Array:
+def _closing_sums(
+    dispersion: Array, real: Array, eta: Array, y: Array, weights: Array | None, *, family: str
+) -> Array:
     model, (y, w) = FAMILIES[family], live_rows(real, y, weights)
     mean = model.mean(eta)
     squares = w * (y - mean) ** 2
-    terms = jnp.stack([squares, squares / jnp.maximum(model.variance(mean), 1e-300), model.saturated(y, w, dispersion)])
+    terms = jnp.stack(
+        [squares, squares / jnp.maximum(model.variance(mean), 1e-300), model.saturated(y, w, dispersion)]
+    )
     return jnp.where(w[None] > 0, terms, 0).sum(1)
 
 
@@ -131,7 +147,9 @@ def _null_deviance(rows: Rows, family: str) -> float:
     return float(deviance)  # pyright: ignore[reportPossiblyUnbound]
 
 
-def _constant_sums(level: Array, real: Array, y: Array, weights: Array | None, offset: Array | None, *, family: str) -> Array:
+def _constant_sums(
+    level: Array, real: Array, y: Array, weights: Array | None, offset: Array | None, *, family: str
+) -> Array:
     model, (y, w) = FAMILIES[family], live_rows(real, y, weights)
     eta = level + (0 * y if offset is None else offset)
     deviance, slope = jax.jvp(lambda eta: model.deviance(eta, y), (eta,), (jnp.ones_like(eta),))

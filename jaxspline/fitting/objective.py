@@ -64,7 +64,9 @@ class Objective(Node):
 
     def _penalised(self, layer: TrainableSpline, total: Array) -> Array:
         if self.penalty is not None:
-            total += self.penalty.lam * ((penalty_root(layer.basis, self.penalty) @ layer.frame_coef()) ** 2).sum()
+            total += (
+                self.penalty.lam * ((penalty_root(layer.basis, self.penalty) @ layer.frame_coef()) ** 2).sum()
+            )
         return total / self.unit
 
 
@@ -72,5 +74,7 @@ def weighted_loss(loss: Loss, prediction: Array, y: Array, w: Array) -> Array:
     # A row of no weight may hold a y on which the loss, or its gradient, is NaN.
     losses = loss(jnp.where(w > 0, prediction, 0), y.astype(prediction.dtype))
     if jnp.shape(losses) != y.shape:
-        raise ValueError(f"loss must return one value a row, but returned shape {jnp.shape(losses)}. Do not sum it.")
+        raise ValueError(
+            f"loss must return one value a row, but returned shape {jnp.shape(losses)}. Do not sum it."
+        )
     return jnp.where(w > 0, w * losses, 0).sum()

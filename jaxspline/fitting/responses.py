@@ -10,7 +10,9 @@ from ..solvers.families import FAMILIES
 from ..tables import read_response
 
 
-def family_rows(x: Any, y: Any, weights: Any, offset: Any, missing: str, family: str, boundary: Array | None = None) -> Rows:
+def family_rows(
+    x: Any, y: Any, weights: Any, offset: Any, missing: str, family: str, boundary: Array | None = None
+) -> Rows:
     check_choice("family", family, FAMILIES)
     return in_range(check_rows(x, read_response("y", y, family), weights, offset, missing, boundary), family)
 
@@ -20,9 +22,14 @@ def in_range(rows: Rows, family: str) -> Rows:
     with double_precision():
         y = rows.y
         if family == "gaussian":
-            return rows if rows.offset is None else rows._replace(y=y.astype(float) - rows.offset, offset=None)
+            return (
+                rows if rows.offset is None else rows._replace(y=y.astype(float) - rows.offset, offset=None)
+            )
         bad, allowed = {
-            "binomial": ((y < 0) | (y > 1), "between 0 and 1. For counts, pass successes / trials with weights=trials"),
+            "binomial": (
+                (y < 0) | (y > 1),
+                "between 0 and 1. For counts, pass successes / trials with weights=trials",
+            ),
             "poisson": (y < 0, "0 or more"),
             "gamma": (y <= 0, "above 0"),
         }[family]

@@ -157,15 +157,21 @@ class Fit(Regression):
         """The slope of each piece of a broken line, and its change from the piece before, with their errors."""
         frame = self.basis.frame()
         if not isinstance(frame, BSplineFrame) or frame.degree != 1:
-            raise UndefinedStatistic("Only a broken line, such as BSpline(degree=1), has one slope a segment.")
+            raise UndefinedStatistic(
+                "Only a broken line, such as BSpline(degree=1), has one slope a segment."
+            )
         self._check_errors()
         assert isinstance(self.errors, FrameErrors)
         ends = np.unique(frame.breaks)
         middles = (ends[1:] + ends[:-1]) / 2
         slope, se = self.spline(middles, 1), self.se(middles, 1)
         roots = self.errors.rows_at(middles, 1)
-        change_se = np.where(np.isfinite(se[1:] + se[:-1]), np.linalg.norm(np.diff(roots, axis=0), axis=1), np.inf)
-        return Segments(ends, slope, se, np.r_[np.nan, np.diff(slope)], np.r_[np.nan, scaled(change_se, self.sigma)])
+        change_se = np.where(
+            np.isfinite(se[1:] + se[:-1]), np.linalg.norm(np.diff(roots, axis=0), axis=1), np.inf
+        )
+        return Segments(
+            ends, slope, se, np.r_[np.nan, np.diff(slope)], np.r_[np.nan, scaled(change_se, self.sigma)]
+        )
 
     @property
     def coef_names(self) -> list[str]:
@@ -218,4 +224,7 @@ def warn_outside(x: Array, domain: Array, name: str) -> None:
     low, high = domain
     if np.fmin.reduce(x, None, initial=low) < low or np.fmax.reduce(x, None, initial=high) > high:
         outside = int(((x < low) | (x > high)).sum())
-        warn(f"{outside:,} of {name} lie outside {show(domain)}, where the fit extrapolates.", ExtrapolationWarning)
+        warn(
+            f"{outside:,} of {name} lie outside {show(domain)}, where the fit extrapolates.",
+            ExtrapolationWarning,
+        )

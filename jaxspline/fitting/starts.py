@@ -53,7 +53,9 @@ def pilot_for(rows: Rows, loss: Loss, start: Spline, level: float, spread: float
     costs = np.nan_to_num([_mean_loss(loss, few, at) for at, _ in options], nan=np.inf, posinf=np.inf)
     best, first = int(costs.argmin()), cold + int(costs[int(cold) :].argmin())
     prediction, on_link = options[best][0], best == 2
-    spread, step = (1.0, 0.1) if on_link else (spread, 0.5 * _robust_sd(few.y - fitted, few.weights) or spread)
+    spread, step = (
+        (1.0, 0.1) if on_link else (spread, 0.5 * _robust_sd(few.y - fitted, few.weights) or spread)
+    )
     up, down = (_mean_loss(loss, few, prediction + sign * step) for sign in (1, -1))
     stiffness = (up + down - 2 * costs[best]) / (2 * step**2)
     stiffness = stiffness if 0 < stiffness < np.inf else spread**-2
@@ -61,7 +63,9 @@ def pilot_for(rows: Rows, loss: Loss, start: Spline, level: float, spread: float
 
 
 def _thinned(rows: Rows) -> Rows:
-    live = np.arange(len(rows.x)) if not is_jax(rows.y) or rows.weights is None else np.flatnonzero(rows.weights)
+    live = (
+        np.arange(len(rows.x)) if not is_jax(rows.y) or rows.weights is None else np.flatnonzero(rows.weights)
+    )
     if len(live) > _PILOT_ROWS:
         live = live[np.random.default_rng(0).integers(len(live), size=_PILOT_ROWS)]
     with double_precision():
@@ -79,7 +83,9 @@ def _huber_delta(rows: Rows, basis: Basis) -> float:
     penalty = Smooth() if 10 * basis.columns_count > len(rows.x) else None
     for _ in range(50):
         with trial_fits():
-            misses = residuals(rows, fit_rows(rows._replace(weights=rows.weights * share), basis, penalty, ()).spline)
+            misses = residuals(
+                rows, fit_rows(rows._replace(weights=rows.weights * share), basis, penalty, ()).spline
+            )
         delta, before = 1.345 * _robust_sd(misses, rows.weights), delta
         if delta == 0 or abs(delta - before) < 1e-4 * delta:
             break

@@ -55,7 +55,9 @@ class Study:
             blocks = [block for candidate in self.candidates for block in candidate.basis]
             self.rows = table_rows(x, y, blocks, weights, offset, missing or "raise", self.family)
         else:
-            self.candidates = [Candidate(*read_model(*pair, None, door, "least_squares")[:2]) for pair in pairs]
+            self.candidates = [
+                Candidate(*read_model(*pair, None, door, "least_squares")[:2]) for pair in pairs
+            ]
             self.rows = family_rows(x, y, weights, offset, missing or "raise", self.family)
         self.offset_column = offset if isinstance(offset, str) else None
         # Least squares by `fit` is the case that needs only moments.
@@ -116,7 +118,9 @@ class Study:
         while batch := list(islice(masks, 16 if self.fitter is fit_gradient else 1)):
             training = [self.rows.where(train) for train, _ in batch]
             if self.fitter is fit_gradient:
-                trainer = Trainer.of(**{name: value for name, value in self.options.items() if name != "shape"})
+                trainer = Trainer.of(
+                    **{name: value for name, value in self.options.items() if name != "shape"}
+                )
                 fits = trainer.fit_each(training, basis, self.candidates[index].penalty, self.shape)
             else:
                 fits = [self.fit(index, basis, training[0])]
@@ -144,7 +148,9 @@ class Study:
     def loss(self, fitted: Any, rows: Rows) -> float:
         """The weighted sum of squared errors, or the deviance."""
         with double_precision(), trial_fits():
-            eta = fitted.predict(as_double(rows.x), scale="link", offset=0 if rows.offset is None else rows.offset)
+            eta = fitted.predict(
+                as_double(rows.x), scale="link", offset=0 if rows.offset is None else rows.offset
+            )
             losses = self.row_loss(eta, rows.y)
             xp = namespace(losses)
             return float(

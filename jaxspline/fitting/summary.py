@@ -114,10 +114,24 @@ def describe_additive(fit: "AdditiveFit") -> Text:
         kind = " x ".join(f"{type(basis).__name__}({basis.df})" for basis in block.bases) or "Factor"
         kind += "".join(f", {name}" for name in block.shape)
         lam = ", ".join(f"{lam:.3g}" for lam in effect.lam)
-        rows.append((effect.name, kind, lam, round(effect.edf, 3), effect.test_df, f"{statistic:.4g}", p_value(effect.p_value)))
+        rows.append(
+            (
+                effect.name,
+                kind,
+                lam,
+                round(effect.edf, 3),
+                effect.test_df,
+                f"{statistic:.4g}",
+                p_value(effect.p_value),
+            )
+        )
     terms = table(["Term", "Basis(df)", "lam", "edf", "Test df", "Chi.sq" if known else "F", "p-value"], rows)
     terms += "\nTests of penalised and shaped terms are approximate." * (fit.estimator != "plain")
-    return Text("\n\n".join(["\n".join(head), coefficient_table(fit, fit.parametric), terms, "\n".join(closing_lines(fit))]))
+    return Text(
+        "\n\n".join(
+            ["\n".join(head), coefficient_table(fit, fit.parametric), terms, "\n".join(closing_lines(fit))]
+        )
+    )
 
 
 def as_dates(days: np.ndarray) -> list[str]:
@@ -140,7 +154,9 @@ def _knot_table(fit: "Fit") -> str:
     # A knot that could be anywhere between its neighbours marks no change that the data can show.
     ends = np.r_[fit.domain[0], fit.knots, fit.domain[1]]
     marks = np.where(2 * fit.knot_se > ends[2:] - ends[:-2], "poorly determined: try fewer knots", "")
-    rows = ((f"Knot {k + 1}", *row) for k, row in enumerate(zip(places, fit.knot_se, marks.tolist(), strict=True)))
+    rows = (
+        (f"Knot {k + 1}", *row) for k, row in enumerate(zip(places, fit.knot_se, marks.tolist(), strict=True))
+    )
     return table(["", "Estimate", "Std. Error", ""], rows)
 
 

@@ -87,7 +87,9 @@ def _begin(layer: TrainableSpline, objective: Objective, optimizer: Any, steps: 
     return begin((layer.raw, layer.gaps), _on_trained(objective, layer), optimizer, steps)
 
 
-def _advance(layer: TrainableSpline, objective: Objective, optimizer: Any, run: Descent, limits: Any) -> Descent:
+def _advance(
+    layer: TrainableSpline, objective: Objective, optimizer: Any, run: Descent, limits: Any
+) -> Descent:
     sampled = None if objective.batch_size is None else _on_trained(objective.sampled, layer)
     return advance(run, _on_trained(objective, layer), optimizer, *limits, sampled)
 
@@ -97,6 +99,12 @@ def _revive(layer: TrainableSpline, objective: Objective, optimizer: Any, run: D
     raw, gaps = run.best
     bounded = np.arange(len(raw)) >= layer.free
     raw = jnp.where(bounded, jnp.maximum(raw, -30), raw)
-    slope = jax.grad(lambda raw: _on_trained(objective, layer)((raw, gaps)))(raw) / jax.nn.sigmoid(raw)
-    lifted = inverse_softplus(jax.nn.softplus(raw) + jnp.minimum(-1000 * slope, 1))
-    return run.restart((jnp.where(bounded & (slope < 0), lifted, raw), gaps), optimizer)
+    loss = _on_trained(objective, layer)
+    slope = jax.grad(lambda raw: loss((raw, gaps)))(raw) / jax.nn.sigmoid(raw)
+    dead = bounded & (slope < 0) & (raw < 0)
+    lifts = np.logspace(0, -7, 8)[:, None] * (slope / jnp.min(slope, where=dead, initial=-1e-300))[None]
+    trials = jnp.where(dead[None], inverse_softplus(jax.nn.softplus(raw)[None] + lifts), raw[None])
+    losses = jax.lax.cond(
+        dead.any(), lambda: jax.lax.map(lambda raw: loss((raw, gaps)), trials), lambda: jnp.zeros(8)
+    )
+    return run.restart((trials[jnp.nanargmin(losses)], gaps), optimizer)

@@ -21,6 +21,8 @@ MAX_BYTES = 8 * 2**30
 _SMALL, _MEDIUM, _LARGE = 2**11, 2**15, 2**18
 # How many values a chunk may hold, as output and as terms of a sum.
 _MAPPED, _SUMMED = 2**19, 2**21
+# A card has no cache to stay in, and each chunk costs it a few launches.
+_SUMMED_ON_CARDS = 2**27
 _ALIGNMENT = 64
 
 
@@ -66,11 +68,11 @@ def sum_rows(
     """
     rows, static = len(columns[0]), static | {"function": function}
     if is_jax(parameters):
-        return _scan(parameters, columns, most=_SUMMED // width, **static)
+        return _across_devices(parameters, columns, width=width, **static)
     with double_precision():
         if is_jax(columns):
             return to_host(
-                jitted(_scan, ("most", *static))(parameters, columns, most=_SUMMED // width, **static)
+                jitted(_across_devices, ("width", *static))(parameters, columns, width=width, **static)
             )
         compiled, size = jitted(_chunk, tuple(static)), _chunk_size(rows, _SUMMED // width)
         parts = _ahead(
@@ -89,6 +91,32 @@ def _chunk_size(rows: int, most: int) -> int:
 
 def _chunk(parameters: Any, count: Any, columns: Any, *, function: Callable[..., T], **static: Any) -> T:
     return function(parameters, jnp.arange(len(columns[0]), dtype=jnp.int32) < count, *columns, **static)
+
+
+def _across_devices(parameters: Any, columns: Any, *, width: int, **static: Any) -> Any:
+    """Sharded rows are summed where they lie, and only the sums are exchanged."""
+    scan = partial(
+        _scan, most=(_SUMMED if jax.default_backend() == "cpu" else _SUMMED_ON_CARDS) // width, **static
+    )
+    sharding = max(
+        (jax.typeof(column).sharding for column in jax.tree.leaves(columns)), key=lambda s: s.mesh.size
+    )
+    mesh = sharding.mesh
+    # Automatic axes do not say which of them hold the rows, so all of them do.
+    axes = sharding.spec[0] if mesh.explicit_axes else mesh.auto_axes
+    if not axes or mesh.size == 1 or (not mesh.explicit_axes and len(columns[0]) % mesh.size):
+        return scan(parameters, columns)
+    with jax.sharding.use_abstract_mesh(mesh):
+        rows, whole = jax.P(axes), jax.P()
+        columns = jax.reshard(columns, rows) if mesh.explicit_axes else columns
+        local = jax.shard_map(
+            lambda *args: jax.lax.psum(scan(*args), axes),
+            mesh=mesh,
+            in_specs=(whole, rows),
+            out_specs=whole,
+            check_vma=False,
+        )
+        return local(parameters, columns)
 
 
 def _scan(parameters: Any, columns: Any, *, most: int, **static: Any) -> Any:

@@ -28,7 +28,9 @@ class Strips(NamedTuple):
         """X'V, for V of shape (rows, k)."""
 
         def add(total: jax.Array, strip: "Strips") -> tuple[jax.Array, None]:
-            return _add_windows(total, strip.first[:, None], strip.values[:, :, None] * columns[:, None]), None
+            return _add_windows(
+                total, strip.first[:, None], strip.values[:, :, None] * columns[:, None]
+            ), None
 
         return jax.lax.scan(add, jnp.zeros((size, columns.shape[1]), columns.dtype), self)[0]
 

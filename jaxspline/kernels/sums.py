@@ -4,6 +4,7 @@ With u = (x - left) / h and v = (right - x) / h, a span of degree d needs only t
 w y u^k v^(d-k) and w y^2. Each tail is one more span, on which v is 1 and u is measured from the boundary.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
@@ -16,6 +17,9 @@ from ..dispatch import Array, is_jax, namespace, pad
 from ..trees import Node
 from .bsplines import nonzero
 from .search import Search, locate, prepare_search, take, wrap
+
+# The private tables together stay within a card's L2 cache.
+_PRIVATE_ROWS = 2**17
 
 
 class Spans(Node):
@@ -79,6 +83,20 @@ def add_by(index: Array, values: Array, size: int) -> jax.Array:
     return zeros.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def add_privately(index: Array, values: Array, size: int) -> jax.Array:
+    """`add_by` into many copies of the table, so that a card's threads do not queue their atomic adds on a few rows."""
+    copies = int(np.clip(min(_PRIVATE_ROWS // size, len(index) // 64), 1, None))
+    copy = jnp.arange(len(index), dtype=index.dtype) % copies
+    return add_by(copy * size + index, values, copies * size).reshape(copies, size, *values.shape[1:]).sum(0)
+
+
+def add_rows(index: Array, values: Array, size: int) -> jax.Array:
+    """`add_by` for many rows, in the form that suits the platform."""
+    return jax.lax.platform_dependent(
+        index, values, cpu=partial(add_by, size=size), default=partial(add_privately, size=size)
+    )
+
+
 def span_sums(
     spans: Spans, x: Array, y: Array, w: Array, group: Array | None = None, groups: int = 1
 ) -> Sums:
@@ -89,7 +107,7 @@ def span_sums(
     size, degree = len(spans.left), spans.degree
     index = span if group is None else group * size + span
     columns = monomials(u, v, 2 * degree, w) + monomials(u, v, degree, w * y) + [w * y * y]
-    sums = add_by(index, side_by_side(columns), groups * size)
+    sums = add_rows(index, side_by_side(columns), groups * size)
     sums = sums if group is None else sums.reshape(groups, size, -1)
     return Sums(sums[..., : 2 * degree + 1], sums[..., 2 * degree + 1 :])
 

@@ -19,7 +19,9 @@ _EVEN_SHARE = 0.1
 
 
 def basis_on(breaks: Array, degree: int) -> BSpline:
-    return replace(BSpline(degree), knots=breaks[1:-1], boundary=namespace(breaks).stack([breaks[0], breaks[-1]]))
+    return replace(
+        BSpline(degree), knots=breaks[1:-1], boundary=namespace(breaks).stack([breaks[0], breaks[-1]])
+    )
 
 
 def identity_coef(breaks: Array, degree: int) -> Array:
@@ -54,13 +56,17 @@ def edge_columns(breaks: Array, x: Array, degree: int, order: int = 0) -> jax.Ar
 def _edge_columns_jvp(degree: int, order: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     # The backward pass is then one sum, where autodiff would make one for each local value.
     breaks, x = primals
-    return edge_columns(breaks, x, degree, order), edge_columns(breaks, x, degree, order + 1) * tangents[1][:, None]
+    return edge_columns(breaks, x, degree, order), edge_columns(breaks, x, degree, order + 1) * tangents[1][
+        :, None
+    ]
 
 
 def refit(breaks: Array, coef: Array, x: Array, degree: int, grid: int) -> tuple[np.ndarray, np.ndarray]:
     """New breaks for each input, and the coefficients that carry its splines over to them."""
     resolution, new_breaks, new_coef = 1000 * float(jnp.finfo(breaks.dtype).eps), [], []
-    for old, curves, batch in zip(np.asarray(breaks, float), np.asarray(coef, float).swapaxes(0, 1), x.T, strict=True):
+    for old, curves, batch in zip(
+        np.asarray(breaks, float), np.asarray(coef, float).swapaxes(0, 1), x.T, strict=True
+    ):
         new = _finer_breaks(old, batch, grid, resolution).astype(breaks.dtype).astype(float)
         edges, share = np.union1d(old, new), (np.arange(degree + 1) + 0.5) / (degree + 1)
         at = np.r_[batch, (edges[:-1, None] + np.diff(edges)[:, None] * share).ravel()]

@@ -90,7 +90,9 @@ class KANLayer(Module):
     def __call__(self, x: Any, *, key: jax.Array | None = None) -> jax.Array:
         """From shape (in_size,) to (out_size,). `key` is ignored, as in other Equinox layers."""
         if jnp.shape(x := jnp.asarray(x)) != (self.in_size,):
-            raise ValueError(f"x must have shape ({self.in_size},); got {x.shape}. For a batch, use jax.vmap(layer).")
+            raise ValueError(
+                f"x must have shape ({self.in_size},); got {x.shape}. For a batch, use jax.vmap(layer)."
+            )
         return _forward(self, x)
 
     @property
@@ -174,11 +176,17 @@ class KAN(Module):
 
     layers: tuple[KANLayer, ...]
 
-    def __init__(self, sizes: Sequence[int], *, grid: int = 5, degree: int = 3, key: jax.Array, **options: Any) -> None:
+    def __init__(
+        self, sizes: Sequence[int], *, grid: int = 5, degree: int = 3, key: jax.Array, **options: Any
+    ) -> None:
         if len(sizes) < 2:
-            raise ValueError(f"sizes needs at least the input's and the output's, such as [2, 5, 1]; got {sizes}.")
+            raise ValueError(
+                f"sizes needs at least the input's and the output's, such as [2, 5, 1]; got {sizes}."
+            )
         pairs = zip(pairwise(sizes), jax.random.split(key, len(sizes) - 1), strict=True)
-        self.layers = tuple(KANLayer(*pair, grid=grid, degree=degree, key=key, **options) for pair, key in pairs)
+        self.layers = tuple(
+            KANLayer(*pair, grid=grid, degree=degree, key=key, **options) for pair, key in pairs
+        )
 
     def __call__(self, x: Any, *, key: jax.Array | None = None) -> jax.Array:
         for layer in self.layers:

@@ -78,7 +78,11 @@ class TrainableSpline(Module):
         basis, shape = cast(to_host(basis), float), read_shape(shape)
         start = self.near(basis, _simple_curve(basis, shape), shape, free_knots, min_gap, floor=0.01)
         vars(self).update(vars(start))
-        raw = start.raw if channels is None else jnp.tile(start.raw[:, None], (1, as_count("channels", channels, 1)))
+        raw = (
+            start.raw
+            if channels is None
+            else jnp.tile(start.raw[:, None], (1, as_count("channels", channels, 1)))
+        )
         self.raw = raw + 0.02 * jax.random.normal(key, raw.shape, raw.dtype)
 
     @classmethod

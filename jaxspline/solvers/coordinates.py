@@ -52,7 +52,11 @@ class Coordinates(NamedTuple):
                 spans.append(span)
                 diagonals.append(diagonal)
         size = bucket(used)
-        return cls(pad(scipy.linalg.block_diag(*spans), len(means), size), pad(scipy.linalg.block_diag(*diagonals), None, size), parts)
+        return cls(
+            pad(scipy.linalg.block_diag(*spans), len(means), size),
+            pad(scipy.linalg.block_diag(*diagonals), None, size),
+            parts,
+        )
 
     @property
     def live(self) -> np.ndarray:
@@ -81,14 +85,16 @@ class Coordinates(NamedTuple):
             own = self.span[part.columns, part.own]
             columns = own if part.block.is_scaled else np.c_[frame.one, own]
             weights = np.linalg.lstsq(columns, generators)[0]
-            placed = identity[:, part.own] @ weights[-own.shape[1] :] + floored * identity[:, :1] * weights[:1]
+            placed = (
+                identity[:, part.own] @ weights[-own.shape[1] :] + floored * identity[:, :1] * weights[:1]
+            )
             # The constant generator of a centred term is only rounding.
             placed[:, abs(placed).max(0) < 1e-12] = 0
             free.append(placed[:, :count])
             bounded.append(placed[:, count:])
-        return Cone.padded(np.concatenate(free + bounded, axis=1), sum(each.shape[1] for each in free), len(identity))
-
-
+        return Cone.padded(
+            np.concatenate(free + bounded, axis=1), sum(each.shape[1] for each in free), len(identity)
+        )
 
 
 def _block_coordinates(block: Block, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -38,7 +38,10 @@ class Descent(NamedTuple):
     def restart(self, model: Any, optimizer: optax.GradientTransformation) -> "Descent":
         """Go on from another point, with the optimiser's memory cleared."""
         return self._replace(
-            model=model, state=_strong(optimizer.init(model)), stalls=0 * self.stalls, converged=jnp.array(False)
+            model=model,
+            state=_strong(optimizer.init(model)),
+            stalls=0 * self.stalls,
+            converged=jnp.array(False),
         )
 
 
@@ -107,18 +110,24 @@ def searches_lines(state: Any) -> bool:
 
 def stopping_for(run: Descent) -> Stopping:
     rounding = 10 * float(jnp.finfo(run.history.dtype).eps)
-    return Stopping(10, max(1e-13, rounding)) if searches_lines(run.state) else Stopping(100, max(1e-6, rounding))
+    return (
+        Stopping(10, max(1e-13, rounding))
+        if searches_lines(run.state)
+        else Stopping(100, max(1e-6, rounding))
+    )
 
 
-def begin(model: Any, loss: Callable[[Any], Array], optimizer: optax.GradientTransformation, steps: int) -> Descent:
+def begin(
+    model: Any, loss: Callable[[Any], Array], optimizer: optax.GradientTransformation, steps: int
+) -> Descent:
     value, model = jax.eval_shape(loss, model), _strong(model)
     if value.shape:
         raise ValueError(f"loss must return one number, but returned shape {value.shape}. Sum or average it.")
     zero, no = jnp.zeros((), jnp.int32), jnp.array(False)
     history = jnp.full(steps, jnp.nan, value.dtype)
-    return Descent(model, None, model, jnp.full((), jnp.inf, value.dtype), history, zero, zero, no, no).restart(
-        model, optimizer
-    )
+    return Descent(
+        model, None, model, jnp.full((), jnp.inf, value.dtype), history, zero, zero, no, no
+    ).restart(model, optimizer)
 
 
 def advance(
@@ -162,8 +171,8 @@ def advance(
     def window(run: Descent) -> Descent:
         before, end = run.best_loss, jnp.minimum(run.step + stopping.window, until)
         run = jax.lax.while_loop(lambda run: (run.step < end) & ~run.diverged, step, run)
-        now = jnp.asarray(loss(run.model), run.history.dtype)
-        run = judged(run, now)
+        now = jnp.where(run.diverged, run.history[run.step], loss(run.model)).astype(run.history.dtype)
+        run = judged(run, jnp.where(run.diverged, jnp.nan, now))
         size = jnp.abs(run.best_loss) + 1e-9 * jnp.abs(run.history[0]) + stopping.floor
         stalls = jnp.where(before - run.best_loss <= stopping.tolerance * size, run.stalls + 1, 0)
         # An optimiser that jitters about its best gets longer to beat it. One far above it has not settled.

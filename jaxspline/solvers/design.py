@@ -30,7 +30,9 @@ class _Reader(Node):
         first, values = jnp.zeros((1, len(own[0])), jnp.int32), jnp.ones((1, len(own[0])), own[0].dtype)
         if len(own) > len(self.margins):
             by = own[-1][None]
-            first, values = (jnp.nan_to_num(by).astype(jnp.int32), values + 0 * by) if self.has_levels else (first, by)
+            first, values = (
+                (jnp.nan_to_num(by).astype(jnp.int32), values + 0 * by) if self.has_levels else (first, by)
+            )
         if not self.margins:
             return Strips(self.start + first, jnp.pad(values[..., None], ((0, 0), (0, 0), (0, WIDTH - 1))))
         if len(self.margins) == 2:
@@ -62,12 +64,19 @@ class Design(Node):
         for block, start in zip(blocks, starts, strict=False):
             frames = [basis.frame() for basis in block.bases]
             margins = tuple(
-                FormulaCurves(frame.formula, None, 0) if isinstance(frame, FormulaFrame) else frame.local(0, rows)
+                FormulaCurves(frame.formula, None, 0)
+                if isinstance(frame, FormulaFrame)
+                else frame.local(0, rows)
                 for frame in frames
                 if isinstance(frame, FormulaFrame | BSplineFrame)
             )
-            sizes, inputs = np.array([frame.size for frame in frames], np.int32), tuple(map(keys.index, block.keys))
-            readers.append(_Reader(margins, sizes, np.array(start, np.int32), inputs, block.levels is not None))
+            sizes, inputs = (
+                np.array([frame.size for frame in frames], np.int32),
+                tuple(map(keys.index, block.keys)),
+            )
+            readers.append(
+                _Reader(margins, sizes, np.array(start, np.int32), inputs, block.levels is not None)
+            )
         return cls(tuple(readers), bucket(starts[-1] + WIDTH))
 
     def __call__(self, columns: Sequence[Array]) -> Strips:

@@ -61,7 +61,13 @@ def live_rows(real: Array, y: Array, weights: Array | None) -> tuple[Array, Arra
 
 
 def _chunk(
-    state: State, real: Array, y: Array, weights: Array | None, offset: Array | None, *columns: Array, family: str
+    state: State,
+    real: Array,
+    y: Array,
+    weights: Array | None,
+    offset: Array | None,
+    *columns: Array,
+    family: str,
 ) -> Totals:
     model, size, (y, w) = FAMILIES[family], state.design.size, live_rows(real, y, weights)
     strips = state.design(cast(columns, float))
@@ -118,7 +124,11 @@ class Irls:
     def estimate(self) -> Estimate:
         """Lams are chosen without the shapes, which then hold at those lams."""
         parts, cone = self.coordinates.parts, self.coordinates.cone()
-        given = [getattr(part.block.penalty, "lam", None) for part in parts for _ in range(part.lams.start, part.lams.stop)]
+        given = [
+            getattr(part.block.penalty, "lam", None)
+            for part in parts
+            for _ in range(part.lams.start, part.lams.stop)
+        ]
         lams = np.array([np.nan if lam is None else lam for lam in given], float)
         if cone is not None and np.isnan(lams).any():
             lams = self._iterate(lams, None).lams
@@ -127,7 +137,13 @@ class Irls:
     def _iterate(self, given: np.ndarray, cone: Cone | None) -> Estimate:
         span, diagonals, _ = self.coordinates
         is_gaussian, choosing = self.family == "gaussian", bool(np.isnan(given).any())
-        coef, totals, lams, converged, step = np.zeros(span.shape[1]), self.first, given, False, np.zeros(span.shape[1])
+        coef, totals, lams, converged, step = (
+            np.zeros(span.shape[1]),
+            self.first,
+            given,
+            False,
+            np.zeros(span.shape[1]),
+        )
         # A target df refers to the edf that is reported, which comes from the expected information.
         by_df = any(getattr(part.block.penalty, "df", None) is not None for part in self.coordinates.parts)
         for count in range(_MOST_STEPS):
@@ -139,18 +155,30 @@ class Irls:
             if converged:
                 break
             step, after = answer.coef - coef, problem.deviance_at(answer.coef)
-            if is_gaussian and (count or (after > 1e-5 * problem.deviance and answer.inverse.condition < 1e6)):
+            if is_gaussian and (
+                count or (after > 1e-5 * problem.deviance and answer.inverse.condition < 1e6)
+            ):
                 problem, coef, converged = problem._replace(deviance=np.maximum(after, 0)), answer.coef, True
                 break
             spare = max(totals.effective_rows - answer.edf.sum(), 1)
-            dispersion = 1.0 if FAMILIES[self.family].known_scale else max(after + penalty @ answer.coef**2, 1e-20) / spare
+            dispersion = (
+                1.0
+                if FAMILIES[self.family].known_scale
+                else max(after + penalty @ answer.coef**2, 1e-20) / spare
+            )
             gain = step @ (problem.gram @ step + penalty * step)
-            converged = not is_gaussian and count > 0 and gain < (1e-5 if choosing else 1e-10) * dispersion + 1e-14 * after
+            converged = (
+                not is_gaussian
+                and count > 0
+                and gain < (1e-5 if choosing else 1e-10) * dispersion + 1e-14 * after
+            )
             root = span @ answer.inverse.root
             inverse = root @ root.T if choosing and not is_gaussian else None
             before = problem.deviance + penalty @ coef**2 if count else np.inf
             for _ in range(40):
-                totals = self._totals(self.origin + span @ (coef + step), inverse, dispersion, expected=converged or by_df)
+                totals = self._totals(
+                    self.origin + span @ (coef + step), inverse, dispersion, expected=converged or by_df
+                )
                 if totals.deviance + penalty @ (coef + step) ** 2 < before + 1e-10 * abs(before) + 1e-12:
                     break
                 step = step / 2
@@ -161,9 +189,16 @@ class Irls:
         return Estimate(self.origin + span @ coef, answer, lams, problem, converged, separated)  # pyright: ignore
 
     def _totals(
-        self, coef: np.ndarray, inverse: np.ndarray | None, dispersion: float, fresh: bool = False, expected: bool = False
+        self,
+        coef: np.ndarray,
+        inverse: np.ndarray | None,
+        dispersion: float,
+        fresh: bool = False,
+        expected: bool = False,
     ) -> Totals:
-        state = State(self.design, coef, inverse, np.asarray(dispersion, float), np.asarray(fresh), np.asarray(expected))
+        state = State(
+            self.design, coef, inverse, np.asarray(dispersion, float), np.asarray(fresh), np.asarray(expected)
+        )
         return sum_rows(_chunk, state, self.columns, CHUNK, family=self.family)
 
     def _problem(self, totals: Totals, coef: np.ndarray) -> Quadratic:
@@ -171,7 +206,15 @@ class Irls:
         gram[0] = gram[:, 0] = totals.vectors[:, 1]
         score, _, _, tilt = totals.vectors.T @ span
         n = totals.effective_rows * (not FAMILIES[self.family].known_scale)
-        return Quadratic(span.T @ gram @ span, score, totals.deviance, coef, tilt, np.asarray(n, float), self.coordinates.live)
+        return Quadratic(
+            span.T @ gram @ span,
+            score,
+            totals.deviance,
+            coef,
+            tilt,
+            np.asarray(n, float),
+            self.coordinates.live,
+        )
 
     def _solve(self, problem: Quadratic, penalty: np.ndarray, cone: Cone | None) -> Answer:
         answer = solve_penalised(problem, penalty, self.roughness, cone)
@@ -202,11 +245,15 @@ class Irls:
         root = np.diag(np.sqrt(self.coordinates.diagonals[part.lams].sum(0)))
         rhs, squares = problem.score + problem.gram @ problem.coef, problem.deviance_at(0 * problem.coef)
         df = getattr(part.block.penalty, "df", None)
-        return _lam_alone(problem.gram * np.outer(live, live), live, root, rhs * live, squares, self.first.counts[0], df)
+        return _lam_alone(
+            problem.gram * np.outer(live, live), live, root, rhs * live, squares, self.first.counts[0], df
+        )
 
 
 @kernel
-def _lam_alone(gram: Array, live: Array, root: Array, rhs: Array, squares: Array, n: Array, df: Array | None) -> Array:
+def _lam_alone(
+    gram: Array, live: Array, root: Array, rhs: Array, squares: Array, n: Array, df: Array | None
+) -> Array:
     return choose_lam(diagonalise(gram, live, root), rhs, squares, n, "gcv", df)
 
 

@@ -50,8 +50,12 @@ class Rules(Node):
         grams = design[..., local[:, None] + local]
         for end, order in enumerate(self.pins):
             if order:
-                row = np.array([(-1) ** k * comb(order, k) / comb(self.degree, k) for k in local])[:: 1 - 2 * end]
-                grams += pinned[end][..., None, None] * np.expand_dims(np.outer(row, row), tuple(range(grams.ndim - 2)))
+                row = np.array([(-1) ** k * comb(order, k) / comb(self.degree, k) for k in local])[
+                    :: 1 - 2 * end
+                ]
+                grams += pinned[end][..., None, None] * np.expand_dims(
+                    np.outer(row, row), tuple(range(grams.ndim - 2))
+                )
         return grams
 
 
@@ -84,7 +88,10 @@ def place(rules: Rules, knots: Array, sums: Sums) -> Placement:
     ends = jnp.stack([spans == (knots == 0).sum(), spans == count])
     pinned = ends * _PIN * (sums.design.sum(1) + 1e-6 * sums.design.sum())[None]
     grams, response = rules.span_grams(sums.design, pinned), sums.response[:, :-1]
-    weights, columns = bernstein(frame.t, degree, spans, breaks[:-1], breaks[1:]), windows(np.arange(size), degree + 1, spans).T
+    weights, columns = (
+        bernstein(frame.t, degree, spans, breaks[:-1], breaks[1:]),
+        windows(np.arange(size), degree + 1, spans).T,
+    )
     gram, rhs = _assemble(weights, grams, response, columns, size)
     coef, root, drift = _solve(rules, knots, gram, rhs)
 
@@ -93,7 +100,9 @@ def place(rules: Rules, knots: Array, sums: Sums) -> Placement:
     fitted = _times(grams, curve)
     rss = sums.response[:, -1].sum() - (curve * (2 * response - fitted)).sum()
     slopes = jnp.concatenate([weights, _knot_slopes(frame, local)], axis=1)
-    places = np.concatenate([columns, size + windows(np.arange(len(frame.t)), 2 * degree, spans + 1).T], axis=1)
+    places = np.concatenate(
+        [columns, size + windows(np.arange(len(frame.t)), 2 * degree, spans + 1).T], axis=1
+    )
     joint, pulls = _assemble(slopes, grams, response - fitted, places, size + len(frame.t))
     kept = np.r_[:size, size + degree + 1 + np.arange(count)]
     joint, pulls = joint[kept][:, kept], pulls[kept]
@@ -102,7 +111,9 @@ def place(rules: Rules, knots: Array, sums: Sums) -> Placement:
         own += drift.T @ cross + cross.T @ drift + drift.T @ gram @ drift
         cross, pull = cross + gram @ drift, pull + pulls[:size] @ drift
     absorbed = root.T @ cross
-    cost = jnp.maximum(rss, 1e-14 * sums.response[:, -1].sum()) * (1 + _fine(rules, curve, jnp.diff(breaks) > 0))
+    cost = jnp.maximum(rss, 1e-14 * sums.response[:, -1].sum()) * (
+        1 + _fine(rules, curve, jnp.diff(breaks) > 0)
+    )
     cost = jnp.where(jnp.isnan(cost), jnp.inf, cost)
     return Placement(knots, cost, pull, own - absorbed.T @ absorbed, coef, root, weights, pinned, joint)
 
@@ -111,7 +122,9 @@ def _times(matrices: Array, vectors: Array) -> Array:
     return (matrices * vectors[..., None, :]).sum(-1)
 
 
-def _assemble(local: Array, grams: Array, response: Array, places: np.ndarray, size: int) -> tuple[Array, Array]:
+def _assemble(
+    local: Array, grams: Array, response: Array, places: np.ndarray, size: int
+) -> tuple[Array, Array]:
     blocks = _times(local[:, None], _times(grams[:, None], local))
     gram = add_by((places[:, :, None] * size + places[:, None]).ravel(), blocks.ravel(), size**2)
     return gram.reshape(size, size), add_by(places.ravel(), _times(local, response).ravel(), size)
@@ -123,7 +136,9 @@ def _knot_slopes(frame: BSplineFrame, local: Array) -> Array:
     near = windows(frame.t, 2 * degree, frame.span_index + 1)[:, None]
     at_right = (np.arange(degree)[:, None] < np.arange(degree + 1))[..., None]
     points = jnp.where(at_right, breaks[None, None, 1:], breaks[None, None, :-1])
-    slopes = jax.jacfwd(lambda move: blossom(near + move[:, None, None], local.T[:, None], points))(jnp.zeros(2 * degree))
+    slopes = jax.jacfwd(lambda move: blossom(near + move[:, None, None], local.T[:, None], points))(
+        jnp.zeros(2 * degree)
+    )
     return jnp.moveaxis(slopes, 0, -1) * np.array([comb(degree, k) for k in range(degree + 1)])[None, None]
 
 
@@ -134,7 +149,10 @@ def _solve(rules: Rules, knots: Array, gram: Array, rhs: Array) -> tuple[Array, 
     if not rules.shape:
         root = invert_upper(upper)
         return root @ (rhs @ root), root, None
-    (columns, free), shift = generators(rules.frame(knots), rules.shape), rules.center * ("nonnegative" in rules.shape)
+    (columns, free), shift = (
+        generators(rules.frame(knots), rules.shape),
+        rules.center * ("nonnegative" in rules.shape),
+    )
     target = solve_upper(upper, rhs + shift * gram.sum(1), transpose=True)
     problem = Problem.of(upper, target, Cone.padded(jnp.asarray(columns), free, len(gram)))
     face = solve_signed(problem, cold_start(problem, True), 0.0, False)
@@ -161,14 +179,21 @@ class Walk(NamedTuple):
 def first_walk(rules: Rules, knots: Array, sums: Sums) -> Walk:
     """`sums` give only the shapes."""
     empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(place, rules, knots, sums))
-    return Walk(empty._replace(cost=jnp.asarray(np.inf)), spaced(knots, knots > 0, rules.min_gap), jnp.asarray(0.03), jnp.asarray(np.inf))
+    return Walk(
+        empty._replace(cost=jnp.asarray(np.inf)),
+        spaced(knots, knots > 0, rules.min_gap),
+        jnp.asarray(0.03),
+        jnp.asarray(np.inf),
+    )
 
 
 def step(rules: Rules, walk: Walk, sums: Sums) -> Walk:
     """Judge the trial, whose sums these are, and propose the next."""
     tried = place(rules, walk.trial, sums)
     gain = walk.best.cost - tried.cost
-    best = jax.tree.map(lambda new, old: jnp.where((gain > 0) | jnp.isinf(walk.best.cost), new, old), tried, walk.best)
+    best = jax.tree.map(
+        lambda new, old: jnp.where((gain > 0) | jnp.isinf(walk.best.cost), new, old), tried, walk.best
+    )
     damping = walk.damping * jnp.where(gain > 0.25 * walk.promise, 0.3, jnp.where(gain > 0, 1.5, 6))
 
     knots, live, degree = best.knots, best.knots > 0, rules.degree
@@ -181,10 +206,17 @@ def step(rules: Rules, walk: Walk, sums: Sums) -> Walk:
     around = jnp.pad(jnp.where(live, scale, 0), 1)
     glue = 1e6 * (around[1:] + around[:-1]) * ((gaps < 1.001 * rules.min_gap) & (jnp.diff(wish) < 0))
     links = jnp.where(live[:-1], glue[1:-1], 0)
-    matrix = curvature + jnp.diag(damping * scale + glue[1:] + glue[:-1]) - jnp.diag(links, 1) - jnp.diag(links, -1)
+    matrix = (
+        curvature
+        + jnp.diag(damping * scale + glue[1:] + glue[:-1])
+        - jnp.diag(links, 1)
+        - jnp.diag(links, -1)
+    )
     upper = cholesky_upper(matrix)
     move = jnp.nan_to_num(solve_upper(upper, solve_upper(upper, pull, transpose=True)))
-    return Walk(best, spaced(knots + move, live, rules.min_gap), damping, move @ (2 * pull - curvature @ move))
+    return Walk(
+        best, spaced(knots + move, live, rules.min_gap), damping, move @ (2 * pull - curvature @ move)
+    )
 
 
 def spaced(knots: Array, live: Array, min_gap: Array) -> Array:

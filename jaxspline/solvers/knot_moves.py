@@ -90,7 +90,8 @@ def _offers(rules: Rules, points: Points, at: Placement) -> tuple[Array, Array]:
     cell = (points.x[:, None] > z[spans.coordinates(points.x)[0] - 1]).sum(1, dtype=jnp.int32)
     so_far = np.tri(_OFFERS + 1)
     design, response = (
-        jnp.einsum("gc,csk->sgk", so_far, part[:, 1:-1]) for part in span_sums(spans, *points, cell, _OFFERS + 1)
+        jnp.einsum("gc,csk->sgk", so_far, part[:, 1:-1])
+        for part in span_sums(spans, *points, cell, _OFFERS + 1)
     )
     grams = rules.span_grams(design[:, :-1], at.pinned[..., None] * np.array([1, 0])[:, None, None])
     whole = rules.span_grams(design[:, -1], at.pinned)

@@ -54,7 +54,9 @@ class KnotSearch:
         """The count is the one of least score."""
         self.size, most = _CAPACITIES[1], min(self.most, MAX_KNOTS)
         found = best = self.settle(np.zeros(0), _QUICK)
-        while len(found.knots) < min(1.5 * len(best.knots) + 8, most) and (grown := self.insert(found, _QUICK)):
+        while len(found.knots) < min(1.5 * len(best.knots) + 8, most) and (
+            grown := self.insert(found, _QUICK)
+        ):
             found, best = grown, min(best, grown, key=score)
         while len(found.knots) > max(len(best.knots) - 4, 0):
             found = self.drop(found)
@@ -138,9 +140,15 @@ class KnotSearch:
         """Starts in which a few knots move, each to near a random row or another knot, or all to one such place."""
         count = len(best.knots)
         for moved in rng.integers(1, min(count, 4) + 1, _RELOCATIONS):
-            places = np.where(rng.random(moved) < 0.5, rng.choice(self.x, moved), rng.choice(best.knots, moved))
+            places = np.where(
+                rng.random(moved) < 0.5, rng.choice(self.x, moved), rng.choice(best.knots, moved)
+            )
             together = rng.random() < 0.4
-            places = places[0] + rng.normal(0, 0.2 / len(self.x), moved) if together else places + rng.normal(0, 0.1 / count, moved)
+            places = (
+                places[0] + rng.normal(0, 0.2 / len(self.x), moved)
+                if together
+                else places + rng.normal(0, 0.1 / count, moved)
+            )
             places = np.clip(places, 1e-9, 1)
             yield np.r_[rng.permutation(best.knots)[moved:], places]
 
@@ -156,4 +164,3 @@ def _clearly_better(found: Settled, best: Settled) -> bool:
 
 def _cheapest(found: list[Settled]) -> Settled:
     return min(found, key=lambda each: each.cost)
-

@@ -44,7 +44,9 @@ class RoundedQuantile(Module):
 
     def __call__(self, prediction: Array, y: Array) -> jax.Array:
         near = jnp.abs(y - prediction) < self.width
-        rounded = (y - prediction) * (self.exact.tau - 0.5) + ((y - prediction) ** 2 / self.width + self.width) / 4
+        rounded = (y - prediction) * (self.exact.tau - 0.5) + (
+            (y - prediction) ** 2 / self.width + self.width
+        ) / 4
         return jnp.where(near, rounded, self.exact(prediction, y))
 
 

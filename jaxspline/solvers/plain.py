@@ -32,7 +32,9 @@ class Inverse(NamedTuple):
     condition: Array
 
 
-def invert_gram(gram: Array, live: Array, roughness: Array | None, band: int | None, rounding: float = 1000) -> Inverse:
+def invert_gram(
+    gram: Array, live: Array, roughness: Array | None, band: int | None, rounding: float = 1000
+) -> Inverse:
     """By Cholesky. Given a `roughness` root, a singular matrix gets the inverse of the smoothest minimiser."""
     gram, roughness = jax.lax.stop_gradient((gram, roughness))
     unit, scale, _ = equilibrate(gram, rounding)

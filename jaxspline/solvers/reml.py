@@ -64,7 +64,9 @@ def choose_lams(problem: Quadratic, diagonals: Array, log_lams: Array, chosen: A
         inverse = root @ root.T
         coef = problem.coef + inverse @ (problem.score - penalty * problem.coef)
         misfit = jnp.maximum(problem.deviance_at(coef), floor) + penalty @ coef**2
-        log_det = 2 * (jnp.log(jnp.diagonal(upper) / scale) * seen).sum() + problem.tilt @ (coef - problem.coef)
+        log_det = 2 * (jnp.log(jnp.diagonal(upper) / scale) * seen).sum() + problem.tilt @ (
+            coef - problem.coef
+        )
 
         def criterion(log_lams: Array) -> Array:
             # Exact to second order, so JAX's derivatives of it are those of REML, at no further factorisation.
@@ -72,7 +74,11 @@ def choose_lams(problem: Quadratic, diagonals: Array, log_lams: Array, chosen: A
             change = moved - penalty
             push = change * coef
             fit = misfit + push @ (coef - inverse @ push)
-            volume = log_det + change @ (jnp.diagonal(inverse) - inverse**2 @ change / 2) - (inverse @ problem.tilt) @ push
+            volume = (
+                log_det
+                + change @ (jnp.diagonal(inverse) - inverse**2 @ change / 2)
+                - (inverse @ problem.tilt) @ push
+            )
             prior = jnp.log(jnp.where(moved > 0, moved, 1)).sum()
             return jnp.where(problem.n > 0, spare_rows * jnp.log(fit), fit) + volume - prior
 
@@ -130,9 +136,15 @@ def solve_penalised(problem: Quadratic, penalty: Array, roughness: Array | None,
             ties = roughness.T @ roughness
             hessian += ties * (1e3 * noise_level(hessian) * jnp.trace(problem.gram) / jnp.trace(ties))
         upper = gram_root(hessian)
-        signed = Problem.of(upper, solve_upper(upper, problem.score + problem.gram @ problem.coef, True), cone)
+        signed = Problem.of(
+            upper, solve_upper(upper, problem.score + problem.gram @ problem.coef, True), cone
+        )
         face = solve_signed(signed, cold_start(signed, True), 0.0, False)
-        coef, root, converged = cone.generators @ face.weights, cone.generators @ signed.root(face), face.converged
+        coef, root, converged = (
+            cone.generators @ face.weights,
+            cone.generators @ signed.root(face),
+            face.converged,
+        )
     smoother = root @ (root.T @ problem.gram)
     edf = jnp.diagonal(smoother)
     return Answer(coef, inverse, edf, 2 * edf - (smoother * smoother.T).sum(1), converged)
