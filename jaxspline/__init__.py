@@ -1,5 +1,8 @@
 """Differentiable splines in JAX, with R's answers."""
 
+from importlib import import_module
+from types import ModuleType
+
 from . import bases, nn
 from .bases import (
     RBF,
@@ -97,3 +100,10 @@ __all__ = [
     "select",
     "shard_rows",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # scikit-learn is an extra, and slow to import.
+    if name != "sklearn":
+        raise AttributeError(f"module 'jaxspline' has no attribute {name!r}")
+    return import_module("jaxspline.sklearn")

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-from scipy import interpolate
+from scipy import interpolate, optimize
 
 import jaxspline as js
 
@@ -57,3 +57,16 @@ def scipy_bsplines(knots, degree=3, ends=(0, 1)):
 def lstsq(design, y, weights=None):
     root = np.sqrt(np.ones(len(y)) if weights is None else weights)
     return np.linalg.lstsq(design * root[:, None], y * root)[0]
+
+
+def nnls_rss(design, y):
+    return optimize.nnls(design - design.mean(0), y - y.mean())[1] ** 2
+
+
+def assert_shape(spline, shape, tolerance=1e-11):
+    """On a fine grid that reaches well outside the boundary."""
+    low, high = np.asarray(spline.basis.boundary, float)
+    values = np.asarray(spline(np.linspace(2 * low - high, 2 * high - low, 3001)))
+    for name in (shape,) if isinstance(shape, str) else shape:
+        order, sign = {"nonnegative": (0, 1), "increasing": (1, 1), "decreasing": (1, -1), "convex": (2, 1), "concave": (2, -1)}[name]
+        assert (sign * np.diff(values, order, axis=0)).min() >= -tolerance * abs(values).max(), name

@@ -1,0 +1,69 @@
+"""Saving, loading and pickling."""
+
+import json
+import pickle
+
+import jax
+import joblib
+import numpy as np
+import pytest
+from common import CUBIC, ROOT, U, Y, close, noisy
+from saved_fits import KINDS, answers
+
+import jaxspline as js
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_round_trips_are_exact(name, tmp_path):
+    fit = KINDS[name]()
+    fit.save(tmp_path / "fit")
+    joblib.dump(fit, tmp_path / "job")
+    for x64 in False, True:
+        with jax.enable_x64(x64):
+            for copy in js.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit)), joblib.load(tmp_path / "job"):
+                assert answers(name, copy).tobytes() == answers(name, fit).tobytes()
+                assert copy.summary() == fit.summary()
+                assert jax.tree.structure(copy) == jax.tree.structure(fit)
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "tests" / "saved").glob("*/*.npz")), ids=lambda p: f"{p.parent.name}-{p.stem}")
+def test_files_of_every_format_open(path):
+    fit = js.load(path)
+    close(answers(path.stem, fit), json.loads(path.with_name("answers.json").read_text())[path.stem], 1e-9)
+    assert f"n = {fit.n}" in fit.summary()
+
+
+def test_a_file_holds_no_rows(tmp_path):
+    js.fit(*noisy(100_000), CUBIC).save(tmp_path / "fit")
+    assert (tmp_path / "fit").stat().st_size < 10_000
+
+
+def test_damaged_foreign_and_newer_files(tmp_path):
+    path = tmp_path / "fit.npz"
+    js.fit(U, Y, CUBIC).save(path)
+    whole, arrays = path.read_bytes(), dict(np.load(path))
+    for content in b"", whole[: len(whole) // 2], whole[:-1], b"x,y\n1,2\n", pickle.dumps([1]), whole[:400] + b"?" + whole[401:]:
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="not a saved jaxspline fit"):
+            js.load(path)
+    np.savez(path, other=U)
+    with pytest.raises(ValueError, match="not a saved jaxspline fit"):
+        js.load(path)
+    np.savez(path, **arrays | {"header": np.frombuffer(arrays["header"].tobytes().replace(b'"version": 1', b'"version": 99'), np.uint8)})
+    with pytest.raises(ValueError, match="format 99.*Upgrade"):
+        js.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    fit = js.fit(U, Y, CUBIC)
+    fit.save(tmp_path / "fit")
+
+    def fill_the_disk(file, **_):
+        file.write(b"PK")
+        raise OSError("disk full")
+
+    monkeypatch.setattr(np, "savez", fill_the_disk)
+    with pytest.raises(OSError, match="disk full"):
+        js.fit(U, -Y, CUBIC).save(tmp_path / "fit")
+    close(js.load(tmp_path / "fit").coef, fit.coef, 0)
+    assert [path.name for path in tmp_path.iterdir()] == ["fit"]
