@@ -21,7 +21,11 @@ T = TypeVar("T")
 
 
 def is_jax(tree: Any) -> bool:
-    return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
+    # Asking whether a NumPy array is a `jax.Array` is slow, and small fits ask often.
+    for leaf in jax.tree_util.tree_leaves(tree):
+        if type(leaf) is not np.ndarray and isinstance(leaf, jax.Array):
+            return True
+    return False
 
 
 def is_traced(tree: Any) -> bool:
@@ -85,7 +89,7 @@ def follow_data(
     if not is_jax(data) and not is_traced(parameters):
         return function(*data, *jax.tree.map(lambda leaf: np.asarray(leaf, float), parameters), **static)
     leaders = jax.tree.leaves(data if is_jax(data) else parameters)
-    wanted = jnp.result_type(float, *(leaf for leaf in leaders if isinstance(leaf, jax.Array)))
+    wanted = jnp.result_type(float, *(jax.dtypes.canonicalize_dtype(leaf.dtype) for leaf in leaders if isinstance(leaf, jax.Array)))
     # Half precision cannot place x among knots, so it is only a format for what goes in and out.
     working = jnp.promote_types(wanted, jnp.float32)
     check(working)

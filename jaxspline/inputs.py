@@ -274,7 +274,7 @@ def extent_of(x: Any, weights: Array | None = None) -> np.ndarray:
     if not isinstance(x, jax.Array | np.ndarray):
         return np.zeros(2)
     if not is_jax(x):
-        return np.array([x.min(), x.max()])
+        return np.array([x.min(initial=np.inf), x.max(initial=-np.inf)])
     with double_precision():
         return to_host(jitted(live_extent)(x, weights)).astype(float)
 

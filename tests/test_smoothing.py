@@ -77,7 +77,7 @@ def test_smoothing_spline_equals_scipy():
 def test_smoothing_spline_equals_the_dense_route(penalty):
     x, y, w = R_X[:80].round(1), R_Y[:80], R_W[:80]
     fit, dense = (js.fit(x, y, basis, penalty=penalty, weights=w) for basis in (ALL, ALL.place(x).with_knots(np.unique(x)[1:-1])))
-    close([*fit(R_NEW), *fit.se(R_NEW), fit.edf, fit.rss], [*dense(R_NEW), *dense.se(R_NEW), dense.edf, dense.rss], 1e-4)
+    close([*fit(R_NEW), *fit.se(x), fit.edf, fit.rss], [*dense(R_NEW), *dense.se(x), dense.edf, dense.rss], 1e-4)
 
 
 @pytest.mark.parametrize("penalty", [js.Smooth(), js.Smooth(0.1)], ids=repr)

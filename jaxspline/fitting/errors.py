@@ -1,16 +1,19 @@
 """Standard errors of a curve, as the length of a few curves that vary independently."""
 
 from abc import abstractmethod
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
 
+from ..bases import Basis, Spline
+from ..bases._spline import fine_grid
 from ..bases._frames import BSplineFrame, Curves, Frame, apply
-from ..dispatch import Array, namespace, pad
+from ..dispatch import Array, kernel, namespace, pad
 from ..kernels.rows import map_rows
-from ..trees import Node
+from ..trees import Node, replace
 from .statistics import scheffe
 
 # A linear function is undetermined if the null space moves it by more than this share of its standard error.
@@ -79,6 +82,23 @@ def _lengths(curves: tuple[Curves, Curves | None], x: Array) -> jax.Array:
     if blind_spots is None:
         return length
     return jnp.where(jnp.linalg.norm(blind_spots(x), axis=-1) > NULL_TOLERANCE * length, jnp.inf, length)
+
+
+def moving_coef_root(basis: Basis, spline: Spline, errors: FrameErrors, knot_root: Array) -> np.ndarray:
+    """A root of the covariance of coefficients whose knots were estimated too, from those of the curve and knots."""
+    x = fine_grid(basis, points=0)
+    return np.asarray(_coef_changes(basis, x, spline(x), errors.rows_at(x, 0), knot_root))
+
+
+@kernel
+def _coef_changes(basis: Any, x: Array, curve: Array, curve_root: Array, knot_root: Array) -> Array:
+    def coef(knots: Array, values: Array) -> Array:
+        moved = replace(basis, knots=knots)
+        frame = moved.frame()
+        design = frame.curves(jnp.eye(frame.size), 0, 0)(x)
+        return moved.from_frame(jnp.linalg.solve(design.T @ design, design.T @ values[:, None]))[:, 0]
+
+    return jax.vmap(jax.linearize(coef, basis.knots, curve)[1], 1, 1)(knot_root, curve_root)
 
 
 def simultaneous_critical(errors: Errors, grid: np.ndarray, level: float, df: float, rank: int) -> float:

@@ -17,7 +17,7 @@ from ..solvers.lasso import Path
 from ..solvers.least_squares import model_coef
 from ..solvers.penalties import Penalty
 from ..solvers.shapes import Shape
-from .errors import NULL_TOLERANCE, Errors, FrameErrors, simultaneous_critical, unit_errors
+from .errors import NULL_TOLERANCE, Errors, FrameErrors, moving_coef_root, simultaneous_critical, unit_errors
 from .statistics import Regression, check_interval, scaled
 from .summary import Text, describe
 
@@ -54,7 +54,7 @@ class Fit(Regression):
     penalty: Penalty | None = None
     shape: Shape = eqx.field(static=True, default=())
     labels: Labels = eqx.field(static=True, default=Labels())
-    # What only some fitters produce: "history", "path", and "knot_se" at unit noise.
+    # What only some fitters produce: "history", "path", and "knot_se" and "knot_root" at unit noise.
     extras: dict[str, Any] = eqx.field(default_factory=dict)
     notes: tuple[str, ...] = eqx.field(static=True, default=())
 
@@ -203,15 +203,13 @@ class Fit(Regression):
 
     def _coef_rows(self) -> tuple[np.ndarray, np.ndarray]:
         self._check_errors()
-        if self.estimator == "free knots":
-            raise UndefinedStatistic(
-                "The coefficients have no standard errors of their own, since their basis was estimated with them. "
-                "Use se() for the curve, knot_se for the knots, and segments for the slopes of a broken line."
-            )
         if not isinstance(self.errors, FrameErrors):
             raise UndefinedStatistic(
                 "A smoothing spline's coefficients have an n-by-n covariance. Use se() for the curve."
             )
+        if self.estimator == "free knots":
+            rows = moving_coef_root(self.basis, self.spline, self.errors, self.extras["knot_root"])
+            return rows, np.full(len(rows), self.errors.null is not None or np.isinf(self.knot_se).any())
         root, null = self.errors.root, self.errors.null
         rows = np.asarray(model_coef(self.basis, self.penalty, root))
         moved = 0 if null is None else np.linalg.norm(model_coef(self.basis, self.penalty, null), axis=1)

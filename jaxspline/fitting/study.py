@@ -184,7 +184,7 @@ class Study:
     def spread(self) -> float:
         """The scale below which two scores differ only by rounding."""
         with double_precision():
-            return float(self.rows.y.var() + 1e-14 * self.rows.y.mean() ** 2)
+            return float(self.rows.y.var() + 1e-8 * self.rows.y.mean() ** 2)
 
 
 def _term_name(block: Any) -> str:

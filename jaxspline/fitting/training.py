@@ -29,7 +29,7 @@ _RESTART_GAIN = 1e-6
 
 @cache
 def _decaying_adam(steps: int) -> optax.GradientTransformation:
-    return optax.adam(optax.cosine_decay_schedule(0.03, steps))
+    return optax.adam(optax.cosine_decay_schedule(0.2, steps))
 
 
 def train(

@@ -4,10 +4,11 @@ Host rows are padded to a few fixed chunk sizes, so that a new n compiles nothin
 """
 
 import math
-from collections import deque
+import os
+from concurrent.futures import ThreadPoolExecutor
 from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any, TypeVar
+from functools import partial, reduce
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,12 +19,21 @@ from ..dispatch import Array, double_precision, is_jax, jitted, pad, to_host
 T = TypeVar("T")
 
 MAX_BYTES = 8 * 2**30
-_SMALL, _MEDIUM, _LARGE = 2**11, 2**15, 2**18
+_SMALL, _MEDIUM, _LARGE = 2**11, 2**15, 2**17
 # How many values a chunk may hold, as output and as terms of a sum.
-_MAPPED, _SUMMED = 2**19, 2**21
+_MAPPED, _SUMMED = 2**19, 2**16
 # A card has no cache to stay in, and each chunk costs it a few launches.
 _SUMMED_ON_CARDS = 2**27
 _ALIGNMENT = 64
+_MOST_THREADS = 8
+
+
+class _Chunk(NamedTuple):
+    """Where its real rows lie among all the rows, and how many they are."""
+
+    places: tuple[slice, ...]
+    real: int
+    columns: list[Any]
 
 
 def is_large(rows: int) -> bool:
@@ -48,13 +58,15 @@ def map_rows(
         return jitted(function)(parameters, *columns)
     # XLA's large outputs are bound by page faults; NumPy's use huge pages.
     out, compiled = np.empty((rows, *tail)), jitted(function)
-    chunks = _chunks(tuple(column.ravel() for column in columns), _chunk_size(rows, _MAPPED // width))
-    with double_precision():
-        parameters = jax.device_put(parameters) if rows * width > 8 * _MAPPED else parameters
-        for places, result in _ahead((places, compiled(parameters, *part)) for places, _, part in chunks):
-            values = np.asarray(result)
-            for place in places:
-                out[place], values = np.split(values, [place.stop - place.start])
+
+    def fill(chunk: _Chunk) -> None:
+        values = np.asarray(compiled(parameters, *chunk.columns))
+        for place in chunk.places:
+            out[place], values = values[: place.stop - place.start], values[place.stop - place.start :]
+
+    flat = tuple(column.ravel() for column in columns)
+    for _ in _side_by_side(fill, list(_chunks(flat, _chunk_size(rows, _MAPPED // width)))):
+        pass
     return out.reshape(columns[0].shape + tail)
 
 
@@ -69,19 +81,15 @@ def sum_rows(
     rows, static = len(columns[0]), static | {"function": function}
     if is_jax(parameters):
         return _across_devices(parameters, columns, width=width, **static)
-    with double_precision():
-        if is_jax(columns):
-            return to_host(
-                jitted(_across_devices, ("width", *static))(parameters, columns, width=width, **static)
-            )
-        compiled, size = jitted(_chunk, tuple(static)), _chunk_size(rows, _SUMMED // width)
-        parts = _ahead(
-            compiled(parameters, count, part, **static) for _, count, part in _chunks(columns, size)
-        )
-        total = to_host(next(parts))
-        for part in parts:
-            total = jax.tree.map(np.add, total, to_host(part))
-        return total
+    if is_jax(columns):
+        with double_precision():
+            return to_host(jitted(_across_devices, ("width", *static))(parameters, columns, width=width, **static))
+    compiled = jitted(_scan, ("width", *static))
+    parts = _side_by_side(
+        lambda chunk: to_host(compiled(parameters, chunk.columns, chunk.real, width=width, **static)),
+        list(_chunks(columns, _chunk_size(rows, _LARGE))),
+    )
+    return reduce(partial(jax.tree.map, np.add), parts)
 
 
 def _chunk_size(rows: int, most: int) -> int:
@@ -89,15 +97,9 @@ def _chunk_size(rows: int, most: int) -> int:
     return min(size, 1 << max(most, 1).bit_length() - 1)
 
 
-def _chunk(parameters: Any, count: Any, columns: Any, *, function: Callable[..., T], **static: Any) -> T:
-    return function(parameters, jnp.arange(len(columns[0]), dtype=jnp.int32) < count, *columns, **static)
-
-
 def _across_devices(parameters: Any, columns: Any, *, width: int, **static: Any) -> Any:
     """Sharded rows are summed where they lie, and only the sums are exchanged."""
-    scan = partial(
-        _scan, most=(_SUMMED if jax.default_backend() == "cpu" else _SUMMED_ON_CARDS) // width, **static
-    )
+    scan = partial(_scan, width=width, **static)
     sharding = max(
         (jax.typeof(column).sharding for column in jax.tree.leaves(columns)), key=lambda s: s.mesh.size
     )
@@ -119,25 +121,30 @@ def _across_devices(parameters: Any, columns: Any, *, width: int, **static: Any)
         return local(parameters, columns)
 
 
-def _scan(parameters: Any, columns: Any, *, most: int, **static: Any) -> Any:
+def _scan(parameters: Any, columns: Any, real: Any = None, *, width: int, function: Callable[..., T], **static: Any) -> T:
+    """In steps that stay in cache, but that are long enough to repay adding up their sums."""
     rows = len(columns[0])
-    chunks = max(1, -(-rows // most))
-    size = max(1, -(-rows // chunks))
-    stacked = jax.tree.map(lambda a: pad(a, chunks * size).reshape(chunks, size, *a.shape[1:]), columns)
-    counts = np.minimum(size, rows - size * np.arange(chunks)).astype(np.int32)
-    part = partial(_chunk, parameters, **static)
-    first = counts[0], jax.tree.map(lambda a: a[0], stacked)
-    if chunks == 1:
-        return part(*first)
 
-    def add(total: Any, step: Any) -> tuple[Any, None]:
+    def part(count: Any, columns: Any) -> T:
+        return function(parameters, jnp.arange(len(columns[0]), dtype=jnp.int32) < count, *columns, **static)
+
+    real, most = rows if real is None else real, (_SUMMED if jax.default_backend() == "cpu" else _SUMMED_ON_CARDS) // width
+    if rows <= max(most, _SMALL):
+        return part(real, columns)
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(part, real, columns))
+    most = 1 << max(most, 16 * sum(leaf.size for leaf in jax.tree.leaves(zeros)) // width, 1).bit_length() - 1
+    steps = -(-rows // most)
+    size = -(-rows // steps)
+    stacked = jax.tree.map(lambda a: pad(a, steps * size).reshape(steps, size, *a.shape[1:]), columns)
+
+    def add(total: T, step: Any) -> tuple[T, None]:
         return jax.tree.map(jnp.add, total, part(*step)), None
 
-    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, jax.eval_shape(part, *first)), (counts, stacked))[0]
+    return jax.lax.scan(add, zeros, (real - size * np.arange(steps, dtype=np.int32), stacked))[0]
 
 
-def _chunks(columns: tuple[Any, ...], size: int) -> Iterator[tuple[tuple[slice, ...], int, Any]]:
-    """Each chunk's places among the rows, its count of real rows, and its columns.
+def _chunks(columns: tuple[Any, ...], size: int) -> Iterator[_Chunk]:
+    """Chunks of one size.
 
     JAX copies host memory unless it is aligned, so whole chunks start at an aligned row. The rows before and
     after them share a padded chunk.
@@ -147,7 +154,7 @@ def _chunks(columns: tuple[Any, ...], size: int) -> Iterator[tuple[tuple[slice, 
     start = min(-columns[0].ctypes.data % _ALIGNMENT // 8, count)
     end = start + rows - count
     for at in range(start, end, size):
-        yield (slice(at, at + size),), size, jax.tree.map(lambda a, at=at: a[at : at + size], columns)
+        yield _Chunk((slice(at, at + size),), size, [a if a is None else a[at : at + size] for a in columns])
     if count or not rows:
 
         def gather(column: np.ndarray) -> np.ndarray:
@@ -156,14 +163,19 @@ def _chunks(columns: tuple[Any, ...], size: int) -> Iterator[tuple[tuple[slice, 
             chunk[:start], chunk[start:count] = column[:start], column[end:]
             return chunk
 
-        yield (slice(0, start), slice(end, rows)), count, jax.tree.map(gather, columns)
+        yield _Chunk((slice(0, start), slice(end, rows)), count, [a if a is None else gather(a) for a in columns])
 
 
-def _ahead(results: Iterator[T]) -> Iterator[T]:
-    """Keep a few chunks in flight, so that the host's copying overlaps the device's work."""
-    pending = deque()
-    for result in results:
-        pending.append(result)
-        if len(pending) > 2:
-            yield pending.popleft()
-    yield from pending
+def _side_by_side(work: Callable[[_Chunk], T], chunks: list[_Chunk]) -> Iterator[T]:
+    """The results in order, from several threads. XLA runs a scatter on one core, and so does NumPy a copy."""
+    device = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+
+    def run(chunk: _Chunk) -> T:
+        with double_precision(), jax.default_device(device):
+            return work(chunk)
+
+    if len(chunks) == 1 or len(chunks[0].columns[0]) * len(chunks) <= _MEDIUM:
+        yield from map(run, chunks)
+        return
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        yield from pool.map(run, chunks)

@@ -61,13 +61,20 @@ class Sums(NamedTuple):
     response: Array
 
 
-def monomials(u: Array, v: Array, degree: int, weight: Array) -> list[Array]:
-    """weight u^k v^(degree-k) for each k. The weight goes first, so that a zero cancels any overflow."""
-    rising, falling = [weight], [jnp.ones_like(v)]
+def _terms(u: Array, v: Array, y: Array, w: Array, degree: int) -> jax.Array:
+    """What each row adds to its span's sums, as d factors of u or v after a lead. This form vectorises across them."""
+    column = np.arange(3 * degree + 3)[None]
+    u, v, y, w = (values[:, None] for values in (u, v, y, w))
+    # The weight goes first, so that a zero cancels any overflow.
+    low = high = w
     for _ in range(degree):
-        rising.append(rising[-1] * u)
-        falling.append(falling[-1] * v)
-    return [a * b for a, b in zip(rising, reversed(falling), strict=True)]
+        low, high = low * v, high * u
+    is_square = column == 3 * degree + 2
+    terms = jnp.where(column <= degree, low, jnp.where(column <= 2 * degree, high, w * y * jnp.where(is_square, y, 1)))
+    powers, other = np.r_[: degree + 1, 1 : degree + 1, : degree + 1, 0][None], jnp.where(is_square, 1, v)
+    for factor in range(degree):
+        terms = terms * jnp.where(powers > factor, u, other)
+    return terms
 
 
 def side_by_side(columns: list[Array]) -> jax.Array:
@@ -106,8 +113,7 @@ def span_sums(
     w = jnp.where(jnp.isnan(x), jnp.nan, w)
     size, degree = len(spans.left), spans.degree
     index = span if group is None else group * size + span
-    columns = monomials(u, v, 2 * degree, w) + monomials(u, v, degree, w * y) + [w * y * y]
-    sums = add_rows(index, side_by_side(columns), groups * size)
+    sums = add_rows(index, _terms(u, v, y, w, degree), groups * size)
     sums = sums if group is None else sums.reshape(groups, size, -1)
     return Sums(sums[..., : 2 * degree + 1], sums[..., 2 * degree + 1 :])
 

@@ -1,6 +1,7 @@
 """The B-splines of a KAN layer, which has a grid of its own for each input."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -33,32 +34,25 @@ def roughness_root(breaks: Array, degree: int) -> Array:
     return penalty_root(basis_on(breaks, degree), Smooth())
 
 
-def _columns(breaks: Array, x: Array, degree: int, order: int) -> jax.Array:
-    def one(breaks: Array, x: Array) -> tuple[jax.Array, jax.Array]:
-        frame: BSplineFrame = basis_on(breaks, degree).frame()
-        return frame.local(order, 0)(x)
-
-    first, values = jax.vmap(one)(breaks, x)
-    offset = jnp.arange(breaks.shape[1] - 1 + degree, dtype=first.dtype)[None] - first[:, None]
-    columns = jnp.zeros(offset.shape, values.dtype)
-    for j in range(degree + 1):
-        columns = jnp.where(offset == j, values[:, j, None], columns)
-    return columns
+def edge_columns(breaks: Array, x: Array, degree: int) -> jax.Array:
+    """Each input's B-splines: shape (inputs, grid + degree)."""
+    first, values = _local(breaks, x, degree, 0)
+    # A scatter touches only the local values, and its gradient gathers only those.
+    numbers = jax.lax.ScatterDimensionNumbers((1,), (), (1,), (0,), (0,))
+    zeros = jnp.zeros((len(x), breaks.shape[1] - 1 + degree), values.dtype)
+    return jax.lax.scatter_add(zeros, first[:, None], values, numbers, mode="promise_in_bounds")
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2, 3))
-def edge_columns(breaks: Array, x: Array, degree: int, order: int = 0) -> jax.Array:
-    """Each input's B-splines, or their derivative: shape (inputs, grid + degree). The grid gets no gradient."""
-    return _columns(breaks, x, degree, order)
+def _local(breaks: Array, x: Array, degree: int, order: int) -> tuple[jax.Array, jax.Array]:
+    return jax.vmap(lambda breaks, x: basis_on(breaks, degree).frame().local(order, 0)(x))(breaks, x)
 
 
-@edge_columns.defjvp
-def _edge_columns_jvp(degree: int, order: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    # The backward pass is then one sum, where autodiff would make one for each local value.
-    breaks, x = primals
-    return edge_columns(breaks, x, degree, order), edge_columns(breaks, x, degree, order + 1) * tangents[1][
-        :, None
-    ]
+@_local.defjvp
+def _local_jvp(degree: int, order: int, primals: Any, tangents: Any) -> Any:
+    """The slopes come from a table too. The grid is fixed, and gets no gradient."""
+    (first, values), slopes = _local(*primals, degree, order), _local(*primals, degree, order + 1)[1]
+    return (first, values), (np.zeros(first.shape, jax.dtypes.float0), slopes * tangents[1][:, None])
 
 
 def refit(breaks: Array, coef: Array, x: Array, degree: int, grid: int) -> tuple[np.ndarray, np.ndarray]:

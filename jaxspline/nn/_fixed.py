@@ -1,31 +1,47 @@
 """Arrays that training must not touch."""
 
-from typing import Any, Generic, TypeVar
+import io
+from typing import Any, NoReturn, TypeVar
 
 import jax
-import jax.numpy as jnp
-
-from ..trees import Module
+import numpy as np
 
 T = TypeVar("T")
 
 
-class Fixed(Module, Generic[T]):
-    """A pytree of floats, held as the integers that have the same bits.
+class Fixed:
+    """An array as an opaque leaf, which Equinox's filters pass over but its serialiser saves.
 
-    Optimisers pass over integers, whereas weight decay would shrink a float whose gradient was merely stopped.
-    Unlike a static field, the values are saved with the model, and new ones compile nothing.
+    Weight decay would shrink an array whose gradient was merely stopped, and a static field would not be saved.
     """
 
-    bits: Any
+    def __init__(self, saved: bytes) -> None:
+        self.saved, self.array = saved, np.load(io.BytesIO(saved))
 
-    def __init__(self, tree: T, dtype: Any) -> None:
-        self.bits = jax.tree.map(lambda leaf: _view(jnp.asarray(leaf, dtype), "int"), tree)
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Fixed) and self.saved == other.saved
 
-    @property
-    def value(self) -> T:
-        return jax.tree.map(lambda leaf: _view(leaf, "float"), self.bits)
+    def __hash__(self) -> int:
+        return hash(self.saved)
+
+    def __repr__(self) -> str:
+        return f"Fixed{self.array.shape}"
+
+    # `eqx.tree_serialise_leaves` saves a leaf that has both of these as one scalar, and rebuilds it from that.
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        return np.array(np.void(self.saved))
+
+    def __jax_array__(self) -> NoReturn:
+        raise TypeError("This layer holds fixed knots. Use eqx.filter_jit and eqx.filter_grad on it.")
 
 
-def _view(array: jax.Array, kind: str) -> jax.Array:
-    return array.view(f"{kind}{8 * array.dtype.itemsize}")
+def freeze(tree: Any, dtype: Any) -> Any:
+    def one(leaf: Any) -> Fixed:
+        np.save(file := io.BytesIO(), np.asarray(leaf, dtype))
+        return Fixed(file.getvalue())
+
+    return jax.tree.map(one, tree)
+
+
+def thaw(tree: T) -> T:
+    return jax.tree.map(lambda leaf: leaf.array if isinstance(leaf, Fixed) else leaf, tree)

@@ -14,7 +14,7 @@ from ..dispatch import Array
 from ..inputs import as_count, as_parameter, refuse_tracers
 from ..trees import Module, replace
 from ._edges import edge_columns, identity_coef, refit, roughness_root
-from ._fixed import Fixed
+from ._fixed import freeze, thaw
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -51,7 +51,7 @@ class KANLayer(Module):
     coef: jax.Array
     weight: jax.Array
     bias: jax.Array
-    breaks: Fixed[Array]
+    breaks: Any
     degree: int = eqx.field(static=True)
     activation: Callable[[Array], Array] = eqx.field(static=True)
 
@@ -74,7 +74,7 @@ class KANLayer(Module):
         self.degree, self.activation = as_count("degree", degree, 0, MAX_DEGREE), activation
         dtype = jnp.result_type(float) if dtype is None else dtype
         breaks = np.tile(np.linspace(*ends, grid + 1), (shape[1], 1))
-        self.breaks = Fixed(breaks, jnp.promote_types(dtype, jnp.float32))
+        self.breaks = freeze(breaks, jnp.promote_types(dtype, jnp.float32))
 
         weight_key, slope_key, noise_key = jax.random.split(key, 3)
         self.weight = jax.random.normal(weight_key, shape, dtype) * (0.25 / shape[1]) ** 0.5
@@ -93,7 +93,7 @@ class KANLayer(Module):
             raise ValueError(
                 f"x must have shape ({self.in_size},); got {x.shape}. For a batch, use jax.vmap(layer)."
             )
-        return _forward(self, x)
+        return _forward(thaw(self), x)
 
     @property
     def in_size(self) -> int:
@@ -110,16 +110,16 @@ class KANLayer(Module):
     @property
     def knots(self) -> Array:
         """The interior knots of each input: shape (in_size, grid - 1)."""
-        return self.breaks.value[:, 1:-1]
+        return thaw(self.breaks)[:, 1:-1]
 
     @property
     def boundary(self) -> Array:
         """The ends of each input's grid: shape (in_size, 2)."""
-        return self.breaks.value[:, :: self.grid]
+        return thaw(self.breaks)[:, :: self.grid]
 
     def edges(self, x: Array) -> jax.Array:
         """What each input adds to each output, for one example: shape (out_size, in_size)."""
-        columns = edge_columns(self.breaks.value, x, self.degree)
+        columns = edge_columns(thaw(self.breaks), x, self.degree)
         return (self.coef * columns[None]).sum(-1) + self.weight * self.activation(x)[None]
 
     def sparsity(self, x_batch: Array) -> jax.Array:
@@ -128,7 +128,7 @@ class KANLayer(Module):
 
     def roughness(self) -> jax.Array:
         """The sum over edges of the integral of the spline's squared second derivative over the grid."""
-        root = jax.vmap(roughness_root, (0, None))(self.breaks.value, self.degree)
+        root = jax.vmap(roughness_root, (0, None))(thaw(self.breaks), self.degree)
         return (jnp.einsum("irk,oik->oir", root, self.coef) ** 2).sum()
 
     def refine(self, x_batch: Any, grid: int) -> "KANLayer":
@@ -141,9 +141,9 @@ class KANLayer(Module):
         x = as_parameter("x_batch", x_batch)
         if x.ndim != 2 or x.shape[1] != self.in_size or not len(x):
             raise ValueError(f"x_batch must have shape (n, {self.in_size}), with n > 0; got {x.shape}.")
-        old = self.breaks.value
+        old = thaw(self.breaks)
         breaks, coef = refit(old, self.coef, x, self.degree, as_count("grid", grid, 1, MAX_GRID))
-        return replace(self, breaks=Fixed(breaks, old.dtype), coef=jnp.asarray(coef, self.coef.dtype))
+        return replace(self, breaks=freeze(breaks, old.dtype), coef=jnp.asarray(coef, self.coef.dtype))
 
     def plot(self) -> "Figure":
         """Draw the learned edge functions, in a panel for each input."""
@@ -154,11 +154,10 @@ class KANLayer(Module):
 
 @jax.jit
 def _forward(layer: KANLayer, x: jax.Array) -> jax.Array:
-    breaks = layer.breaks.value
-    columns = edge_columns(breaks, x.astype(jnp.promote_types(x.dtype, breaks.dtype)), layer.degree)
-    x = x.astype(jnp.promote_types(x.dtype, layer.coef.dtype))
-    splines = layer.coef.reshape(layer.out_size, -1) @ columns.ravel().astype(x.dtype)
-    return splines + layer.weight @ layer.activation(x) + layer.bias
+    dtype = jnp.promote_types(x.dtype, layer.coef.dtype)
+    at, x = x.astype(jnp.promote_types(dtype, layer.breaks.dtype)), x.astype(dtype)
+    splines = edge_columns(layer.breaks, at, layer.degree).ravel().astype(dtype) @ layer.coef.reshape(layer.out_size, -1).T
+    return splines + layer.activation(x) @ layer.weight.T + layer.bias
 
 
 @final

@@ -16,7 +16,7 @@ from ..inputs import as_count, as_numbers, as_positive
 from ..solvers.active_set import cone_weights
 from ..solvers.shapes import Shape, check_shape, frame_generators, read_shape
 from ..trees import Module, build, replace
-from ._fixed import Fixed
+from ._fixed import freeze, thaw
 
 # The least weight to start from, as a share of the curve's spread. The inverse softplus of 0 is infinite.
 LEAST_WEIGHT = 1e-6
@@ -57,7 +57,7 @@ class TrainableSpline(Module):
 
     raw: jax.Array
     gaps: jax.Array | None
-    layout: Fixed[Layout]
+    layout: Layout
     shape: Shape = eqx.field(static=True)
     free: int = eqx.field(static=True)
 
@@ -77,7 +77,7 @@ class TrainableSpline(Module):
         basis.check_placed()
         basis, shape = cast(to_host(basis), float), read_shape(shape)
         start = self.near(basis, _simple_curve(basis, shape), shape, free_knots, min_gap, floor=0.01)
-        vars(self).update(vars(start))
+        vars(self).update(vars(start.frozen()))
         raw = (
             start.raw
             if channels is None
@@ -90,7 +90,7 @@ class TrainableSpline(Module):
         """The fit's curve on the link scale, with its shape, to train on."""
         if not isinstance(getattr(fit, "spline", None), Spline):
             raise TypeError(f"fit must be a Fit of one curve; got {fit!r:.80}.")
-        return cls.near(fit.spline.basis, fit.spline.frame_coef()[:, 0], fit.shape, free_knots, min_gap)
+        return cls.near(fit.spline.basis, fit.spline.frame_coef()[:, 0], fit.shape, free_knots, min_gap).frozen()
 
     @classmethod
     def near(
@@ -122,10 +122,14 @@ class TrainableSpline(Module):
             cls,
             raw=jnp.asarray(raw, dtype),
             gaps=None if gaps is None else jnp.asarray(gaps, dtype),
-            layout=Fixed(Layout(basis, origin, mixing, min_gap), dtype),
+            layout=Layout(basis, origin, mixing, min_gap),
             shape=shape,
             free=free,
         )
+
+    def frozen(self) -> "TrainableSpline":
+        """With its layout out of an optimiser's sight. `near` leaves it as arrays, so that new ones compile nothing."""
+        return replace(self, layout=freeze(self.layout, self.raw.dtype))
 
     def __call__(self, x: Any, derivative: int = 0) -> Array:
         """The curve at every entry of x. With channels, the last axis of x picks the curve."""
@@ -134,22 +138,22 @@ class TrainableSpline(Module):
         x, channels = as_numbers("x", x), self.raw.shape[1]
         if x.shape[-1:] not in ((), (1,), (channels,)):
             raise ValueError(f"x needs a last axis of {channels} channels; got shape {x.shape}.")
-        return _by_channel(self, jnp.broadcast_to(x, (*x.shape[:-1], channels)), derivative)
+        return _by_channel(thaw(self), jnp.broadcast_to(x, (*x.shape[:-1], channels)), derivative)
 
     @property
     def spline(self) -> Spline:
         """The current curve, with a column of coefficients for each channel."""
-        return _spline(self)
+        return _spline(thaw(self))
 
     @property
     def knots(self) -> Array:
         """The current interior knots."""
-        return jnp.asarray(self.basis.knots)
+        return self.basis.knots  # pyright: ignore[reportReturnType]
 
     @property
     def basis(self) -> Basis:
         """The basis, on the current knots."""
-        basis, _, _, min_gap = self.layout.value
+        basis, _, _, min_gap = thaw(self.layout)
         if self.gaps is None or basis.boundary is None:
             return basis
         low, high = basis.boundary
@@ -157,7 +161,7 @@ class TrainableSpline(Module):
         return replace(basis, knots=low + jnp.cumsum(widths)[:-1])
 
     def frame_coef(self) -> Array:
-        _, origin, mixing, _ = self.layout.value
+        _, origin, mixing, _ = thaw(self.layout)
         weights = jnp.concatenate([self.raw[: self.free], jax.nn.softplus(self.raw[self.free :])])
         with jax.default_matmul_precision("highest"):
             weights = jnp.expand_dims(origin, range(1, weights.ndim)) + mixing @ weights

@@ -169,11 +169,11 @@ class Irls:
             gain = step @ (problem.gram @ step + penalty * step)
             converged = (
                 not is_gaussian
-                and count > 0
-                and gain < (1e-5 if choosing else 1e-10) * dispersion + 1e-14 * after
+                and count > choosing and gain < (1e-5 if choosing else 1e-10) * dispersion + 1e-14 * after
             )
-            root = span @ answer.inverse.root
-            inverse = root @ root.T if choosing and not is_gaussian else None
+            # Leverages double the cost of a pass, and only fine-tune the lams.
+            wants_leverages = choosing and not is_gaussian and count > 0 and not converged
+            inverse = sandwich(span.T, answer.inverse.root @ answer.inverse.root.T) if wants_leverages else None
             before = problem.deviance + penalty @ coef**2 if count else np.inf
             for _ in range(40):
                 totals = self._totals(
@@ -199,7 +199,7 @@ class Irls:
         state = State(
             self.design, coef, inverse, np.asarray(dispersion, float), np.asarray(fresh), np.asarray(expected)
         )
-        return sum_rows(_chunk, state, self.columns, CHUNK, family=self.family)
+        return sum_rows(_chunk, state, self.columns, 128, family=self.family)
 
     def _problem(self, totals: Totals, coef: np.ndarray) -> Quadratic:
         span, gram = self.coordinates.span, np.array(totals.gram)
@@ -207,7 +207,7 @@ class Irls:
         score, _, _, tilt = totals.vectors.T @ span
         n = totals.effective_rows * (not FAMILIES[self.family].known_scale)
         return Quadratic(
-            span.T @ gram @ span,
+            sandwich(span, gram),
             score,
             totals.deviance,
             coef,
@@ -251,10 +251,13 @@ class Irls:
 
 
 @kernel
+def sandwich(outer: Array, inner: Array) -> Array:
+    """In JAX, because the threads of NumPy's product would go on spinning while the next kernel runs."""
+    return outer.T @ inner @ outer
+
+
+@kernel
 def _lam_alone(
     gram: Array, live: Array, root: Array, rhs: Array, squares: Array, n: Array, df: Array | None
 ) -> Array:
     return choose_lam(diagonalise(gram, live, root), rhs, squares, n, "gcv", df)
-
-
-CHUNK = 256
