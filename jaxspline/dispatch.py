@@ -89,7 +89,9 @@ def follow_data(
     if not is_jax(data) and not is_traced(parameters):
         return function(*data, *jax.tree.map(lambda leaf: np.asarray(leaf, float), parameters), **static)
     leaders = jax.tree.leaves(data if is_jax(data) else parameters)
-    wanted = jnp.result_type(float, *(jax.dtypes.canonicalize_dtype(leaf.dtype) for leaf in leaders if isinstance(leaf, jax.Array)))
+    wanted = jnp.result_type(
+        float, *(jax.dtypes.canonicalize_dtype(leaf.dtype) for leaf in leaders if isinstance(leaf, jax.Array))
+    )
     # Half precision cannot place x among knots, so it is only a format for what goes in and out.
     working = jnp.promote_types(wanted, jnp.float32)
     check(working)

@@ -68,5 +68,11 @@ def assert_shape(spline, shape, tolerance=1e-11):
     low, high = np.asarray(spline.basis.boundary, float)
     values = np.asarray(spline(np.linspace(2 * low - high, 2 * high - low, 3001)))
     for name in (shape,) if isinstance(shape, str) else shape:
-        order, sign = {"nonnegative": (0, 1), "increasing": (1, 1), "decreasing": (1, -1), "convex": (2, 1), "concave": (2, -1)}[name]
+        order, sign = {
+            "nonnegative": (0, 1),
+            "increasing": (1, 1),
+            "decreasing": (1, -1),
+            "convex": (2, 1),
+            "concave": (2, -1),
+        }[name]
         assert (sign * np.diff(values, order, axis=0)).min() >= -tolerance * abs(values).max(), name

@@ -23,10 +23,16 @@ xs, ys, zs, labels, w = js.shard_rows(x[own], y[own], z[own], folds[own])
 for options in {}, {"penalty": js.Smooth(), "shape": "decreasing"}:
     close(js.fit(xs, ys, CUBIC, weights=w, **options).coef, js.fit(x, y, CUBIC, **options).coef)
 bases = [CUBIC, CUBIC.with_knots([0.5])]
-close(js.cross_validate(xs, ys, bases, weights=w, folds=labels).scores, js.cross_validate(x, y, bases, folds=folds).scores)
+close(
+    js.cross_validate(xs, ys, bases, weights=w, folds=labels).scores,
+    js.cross_validate(x, y, bases, folds=folds).scores,
+)
 assert js.cross_validate(xs, ys, bases, weights=w).scores.max() < 0.11
 terms = {"x": js.Term(CUBIC, penalty=js.Smooth()), "z": js.Natural(knots=[0], boundary=(-1, 1))}
-close(js.fit_additive({"x": xs, "z": zs}, ys, terms, weights=w).coef, js.fit_additive({"x": x, "z": z}, y, terms).coef)
+close(
+    js.fit_additive({"x": xs, "z": zs}, ys, terms, weights=w).coef,
+    js.fit_additive({"x": x, "z": z}, y, terms).coef,
+)
 
 with pytest.raises(ValueError, match="several processes.*knots= and boundary="):
     js.fit(xs, ys, js.BSpline(df=8), weights=w)

@@ -9,7 +9,9 @@ from common import ROOT, U, Y
 import jaxspline as js
 from jaxspline.storage import VERSION
 
-FRAME = pd.DataFrame({"u": U, "v": np.cos(np.arange(101)), "g": np.array(["a", "b", "ü"])[np.arange(101) % 3], "o": U / 9})
+FRAME = pd.DataFrame(
+    {"u": U, "v": np.cos(np.arange(101)), "g": np.array(["a", "b", "ü"])[np.arange(101) % 3], "o": U / 9}
+)
 DAYS = pd.Series(pd.date_range("2020-01-01", periods=101), name="day")
 SMALL = js.Natural(df=3)
 KINDS = {
@@ -27,7 +29,14 @@ KINDS = {
     "knots": lambda: js.fit_knots(U, Y, js.BSpline(1, n_knots=2)),
     "gamma": lambda: js.fit(U, np.exp(Y), SMALL, family="gamma"),
     "additive": lambda: js.fit_additive(
-        FRAME, Y, {"u": js.Term(SMALL, by="g", penalty=js.Smooth()), "g": js.Factor(), ("u", "v"): js.Term(js.Tensor(SMALL, SMALL), by="v")}, offset="o"
+        FRAME,
+        Y,
+        {
+            "u": js.Term(SMALL, by="g", penalty=js.Smooth()),
+            "g": js.Factor(),
+            ("u", "v"): js.Term(js.Tensor(SMALL, SMALL), by="v"),
+        },
+        offset="o",
     ),
 }
 
@@ -35,7 +44,9 @@ KINDS = {
 def answers(name, fit):
     """Predictions, bands and statistics."""
     at = {"additive": FRAME, "dates": DAYS}.get(name, U)[::20]
-    bands = [] if name in ("lasso", "gradient") else [*fit.interval(at), *fit.interval(at, kind="simultaneous")]
+    bands = (
+        [] if name in ("lasso", "gradient") else [*fit.interval(at), *fit.interval(at, kind="simultaneous")]
+    )
     return np.concatenate([fit(at), *bands, fit.coef, [fit.n, fit.edf, fit.rss, fit.gcv]])
 
 
@@ -44,4 +55,6 @@ if __name__ == "__main__":
     fits = {name: make() for name, make in KINDS.items()}
     for name, fit in fits.items():
         fit.save(folder / f"{name}.npz")
-    (folder / "answers.json").write_text(json.dumps({name: answers(name, fit).tolist() for name, fit in fits.items()}))
+    (folder / "answers.json").write_text(
+        json.dumps({name: answers(name, fit).tolist() for name, fit in fits.items()})
+    )

@@ -37,7 +37,10 @@ def test_every_kind_of_table_gives_one_fit(fit):
     for table in tables:
         close(js.fit_additive(table, "y", TERMS).coef, fit.coef)
         close(fit(table), fit(FRAME))
-    array, terms = np.c_[COLUMNS["a"], COLUMNS["b"], np.unique(COLUMNS["g"], return_inverse=True)[1]], dict(enumerate(TERMS.values()))
+    array, terms = (
+        np.c_[COLUMNS["a"], COLUMNS["b"], np.unique(COLUMNS["g"], return_inverse=True)[1]],
+        dict(enumerate(TERMS.values())),
+    )
     close(js.fit_additive(array, COLUMNS["y"], terms)(array), fit(FRAME))
     on_device = js.fit_additive(jnp.asarray(array), jnp.asarray(COLUMNS["y"]), terms)(jnp.asarray(array))
     assert isinstance(on_device, jax.Array)
@@ -56,7 +59,10 @@ def test_terms_are_centred_and_add_up(fit):
 
 
 def test_intervals_nest(fit):
-    widths = [np.subtract(*fit.interval(FRAME, kind=kind)[::-1]) for kind in ("confidence", "simultaneous", "prediction")]
+    widths = [
+        np.subtract(*fit.interval(FRAME, kind=kind)[::-1])
+        for kind in ("confidence", "simultaneous", "prediction")
+    ]
     assert (widths[0] < np.minimum(widths[1], widths[2])).all()
     close(widths[2] ** 2 / widths[0] ** 2, 1 + (fit.sigma / fit.se(FRAME)) ** 2)
 
@@ -67,9 +73,15 @@ def test_every_kind_of_column_equals_a_dense_fit():
     data, w = COLUMNS | {"c": a * b, "v": np.cos(np.arange(300))}, 1 + np.arange(300) % 4
     terms = {("a", "b"): js.Tensor(first, second), "c": js.Term(quintic, by="v")}
     fit = js.fit_additive(data, "y", terms, weights=w)
-    design = np.c_[(first(a)[:, :, None] * second(b)[:, None]).reshape(300, -1), quintic(a * b) * data["v"][:, None]]
+    design = np.c_[
+        (first(a)[:, :, None] * second(b)[:, None]).reshape(300, -1), quintic(a * b) * data["v"][:, None]
+    ]
     close(fit(data), design @ lstsq(design, data["y"], w), 1e-8)
-    close(fit.se(data), fit.sigma * np.linalg.norm(np.linalg.qr(design * w[:, None] ** 0.5)[0], axis=1) / w**0.5, 1e-7)
+    close(
+        fit.se(data),
+        fit.sigma * np.linalg.norm(np.linalg.qr(design * w[:, None] ** 0.5)[0], axis=1) / w**0.5,
+        1e-7,
+    )
 
 
 def test_a_shaped_term_is_the_constrained_optimum():
@@ -113,11 +125,17 @@ def test_a_named_offset_follows_the_frame():
 
 
 def test_cross_validation_compares_models():
-    models = [{"a": js.Natural(df=6).place(COLUMNS["a"])}, {"a": js.Polynomial(5), "b": js.Polynomial(2), "g": js.Factor()}]
+    models = [
+        {"a": js.Natural(df=6).place(COLUMNS["a"])},
+        {"a": js.Polynomial(5), "b": js.Polynomial(2), "g": js.Factor()},
+    ]
     folds = np.arange(300) % 3
     cv = js.cross_validate(FRAME, "y", models, fitter=js.fit_additive, folds=folds)
     with pytest.warns(js.ExtrapolationWarning):
-        misses = [FRAME["y"][folds == k] - js.fit_additive(FRAME[folds != k], "y", models[1])(FRAME[folds == k]) for k in range(3)]
+        misses = [
+            FRAME["y"][folds == k] - js.fit_additive(FRAME[folds != k], "y", models[1])(FRAME[folds == k])
+            for k in range(3)
+        ]
     close(cv.scores[1], np.mean(np.concatenate(misses) ** 2), 1e-9)
     close(cv.best(FRAME), js.fit_additive(FRAME, "y", models[1])(FRAME))
     assert js.select(FRAME, "y", models, fitter=js.fit_additive).best_index == 1
@@ -125,7 +143,11 @@ def test_cross_validation_compares_models():
 
 def test_summary_and_plot_keep_names_as_text():
     frame = FRAME.rename(columns={"a": "$a^$"}).assign(g=FRAME["g"] + "$_$", c=np.sin(np.arange(300)))
-    terms = {"$a^$": js.Term(js.Natural(df=5), by="g"), "g": js.Factor(), ("b", "c"): js.Tensor(js.Natural(), js.Natural())}
+    terms = {
+        "$a^$": js.Term(js.Natural(df=5), by="g"),
+        "g": js.Factor(),
+        ("b", "c"): js.Tensor(js.Natural(), js.Natural()),
+    }
     fit = js.fit_additive(frame, "y", terms)
     assert all(name in fit.summary() for name in ("$a^$:g[q$_$]", "g[r$_$]", "b:c"))
     assert fit.term("$a^$", "q$_$").edf == pytest.approx(4)
@@ -146,7 +168,10 @@ def test_summary_and_plot_keep_names_as_text():
         (lambda fit: js.fit_additive(FRAME.assign(a=1), "y", TERMS), "column 'a' has 1 distinct value"),
         (lambda fit: js.fit_additive(FRAME, "y", {("a", "b"): js.BSpline()}), "Tensor goes with a pair"),
         (lambda fit: js.fit_additive(FRAME, "y", ["a"]), "terms must map"),
-        (lambda fit: js.fit_additive(FRAME, "y", {("a", "b"): js.Tensor(*[js.BSpline(df=90)] * 2)}), "past the limit"),
+        (
+            lambda fit: js.fit_additive(FRAME, "y", {("a", "b"): js.Tensor(*[js.BSpline(df=90)] * 2)}),
+            "past the limit",
+        ),
     ],
 )
 def test_errors_name_the_cause(fit, call, message):

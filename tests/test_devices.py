@@ -25,7 +25,11 @@ def mesh(request):
     return jax.make_mesh((4,), ("rows",), axis_types=(request.param,), devices=jax.devices("cpu"))
 
 
-@pytest.mark.parametrize("options", [{"basis": CUBIC}, {}, {"basis": js.Fourier(2, 1)}, {"basis": js.ISpline(df=8), "shape": "decreasing"}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{"basis": CUBIC}, {}, {"basis": js.Fourier(2, 1)}, {"basis": js.ISpline(df=8), "shape": "decreasing"}],
+    ids=str,
+)
 def test_sharded_fit_equals_one_device(mesh, options):
     x, y, w = js.shard_rows(X, NOISY, mesh=mesh)
     fit, wanted = js.fit(x, y, weights=w, **options), js.fit(X, NOISY, **options)
@@ -35,9 +39,15 @@ def test_sharded_fit_equals_one_device(mesh, options):
 def test_sharded_cross_validation_and_additive_models(mesh):
     z, bases, folds = np.cos(np.arange(1003)), [CUBIC, js.Natural(df=9)], np.arange(1004) % 5
     x, y, sharded_z, w = js.shard_rows(X, NOISY, z, mesh=mesh)
-    close(js.cross_validate(x, y, bases, folds=folds, weights=w).scores, js.cross_validate(X, NOISY, bases, folds=folds[:-1]).scores)
+    close(
+        js.cross_validate(x, y, bases, folds=folds, weights=w).scores,
+        js.cross_validate(X, NOISY, bases, folds=folds[:-1]).scores,
+    )
     terms = {"x": js.Term(CUBIC, penalty=js.Smooth()), "z": js.Natural(df=3)}
-    for family, response, wanted in ("gaussian", y, NOISY), ("binomial", js.shard_rows(NOISY > 0, mesh=mesh)[0], NOISY > 0):
+    for family, response, wanted in (
+        ("gaussian", y, NOISY),
+        ("binomial", js.shard_rows(NOISY > 0, mesh=mesh)[0], NOISY > 0),
+    ):
         fit = js.fit_additive({"x": x, "z": sharded_z}, response, terms, weights=w, family=family)
         close(fit.coef, js.fit_additive({"x": X, "z": z}, wanted, terms, family=family).coef)
 
@@ -45,7 +55,9 @@ def test_sharded_cross_validation_and_additive_models(mesh):
 @pytest.mark.usefixtures("x64")
 def test_compiled_fit_gathers_no_rows(mesh):
     columns = js.shard_rows(*noisy(2_000_001), mesh=mesh)
-    compiled = jax.jit(lambda x, y, w: js.least_squares(x, y, CUBIC, weights=w).coef).lower(*columns).compile()
+    compiled = (
+        jax.jit(lambda x, y, w: js.least_squares(x, y, CUBIC, weights=w).coef).lower(*columns).compile()
+    )
     assert "all-reduce" in compiled.as_text()
     assert not re.search("all-gather|all-to-all|collective-permute", compiled.as_text())
     close(compiled(*columns), js.fit(*noisy(2_000_001), CUBIC).coef)
@@ -77,7 +89,10 @@ def test_stream_equals_one_pass(options):
     x = np.sort(X)
     y = NOISY + 1e7 + 3e3 * x
     batches = [(x[at : at + 100], y[at : at + 100]) for at in range(0, 1200, 100)]
-    fit, wanted = js.fit_moments(sum(js.moments(*batch, CUBIC) for batch in batches), **options), js.fit(x, y, CUBIC, **options)
+    fit, wanted = (
+        js.fit_moments(sum(js.moments(*batch, CUBIC) for batch in batches), **options),
+        js.fit(x, y, CUBIC, **options),
+    )
     close(fit(x), wanted(x), 1e-13)
     close([fit.rss, fit.n], [wanted.rss, 1003], 1e-7)
 
@@ -113,7 +128,9 @@ PURE = {
     "lasso": lambda x: js.least_squares(x, x, CUBIC, penalty=js.Lasso()).coef,
     "gradient": jax.grad(lambda x: js.least_squares(x, x, CUBIC, shape="increasing")(0.3)),
     "trainable": lambda x: js.nn.TrainableSpline(CUBIC, shape="convex", free_knots=True, key=KEY)(x),
-    "descend": lambda x: js.descend(js.nn.TrainableSpline(CUBIC, key=KEY), lambda m: m(x).var(), optimizer=optax.adam(0.1), steps=5)[1],
+    "descend": lambda x: js.descend(
+        js.nn.TrainableSpline(CUBIC, key=KEY), lambda m: m(x).var(), optimizer=optax.adam(0.1), steps=5
+    )[1],
     "kan": lambda x: eqx.filter_vmap(js.nn.KAN([1, 2, 1], key=KEY))(x[:, None]),
 }
 

@@ -38,7 +38,13 @@ def test_escapes_local_minima():
 
 @pytest.mark.parametrize(
     ("basis", "shape"),
-    [(js.Natural(), None), (js.BSpline(2), None), (js.ISpline(2), "increasing"), (js.BSpline(2), "convex"), (js.ISpline(1, intercept=False), None)],
+    [
+        (js.Natural(), None),
+        (js.BSpline(2), None),
+        (js.ISpline(2), "increasing"),
+        (js.BSpline(2), "convex"),
+        (js.ISpline(1, intercept=False), None),
+    ],
     ids=str,
 )
 def test_beats_a_grid_and_leaves_nothing_to_polish(basis, shape):
@@ -46,7 +52,11 @@ def test_beats_a_grid_and_leaves_nothing_to_polish(basis, shape):
     fit = js.fit_knots(x, y, basis.resized(2), shape=shape, weights=w, min_gap=0.01)
 
     def rss(knots):
-        return js.fit(x, y, fit.basis.with_knots(knots), shape=shape, weights=w).rss if np.ptp(knots) > 0.00999 else np.inf
+        return (
+            js.fit(x, y, fit.basis.with_knots(knots), shape=shape, weights=w).rss
+            if np.ptp(knots) > 0.00999
+            else np.inf
+        )
 
     assert fit.rss <= min(map(rss, itertools.combinations(np.linspace(0.1, 0.9, 12), 2)))
     near = [(knot - 0.003, knot + 0.003) for knot in fit.knots]
@@ -91,11 +101,16 @@ def test_errors_equal_those_of_nonlinear_least_squares(degree):
         return np.polyval(p[4:], x) + sum(p[2 + k] * np.maximum(x - p[k], 0) ** degree for k in (0, 1))
 
     start = np.r_[fit.knots, fit.coef[::-1][1::-1], fit.coef[degree::-1]]
-    slopes, at = (lambda x: optimize.approx_fprime(start, lambda p: model(x, *p), 1e-7)), np.array([0.1, 0.5, 0.9])
+    slopes, at = (
+        (lambda x: optimize.approx_fprime(start, lambda p: model(x, *p), 1e-7)),
+        np.array([0.1, 0.5, 0.9]),
+    )
     cov = np.linalg.inv(slopes(x).T @ slopes(x)) * fit.rss / (400 - len(start))
     np.testing.assert_allclose(fit.knot_se, np.diag(cov)[:2] ** 0.5, rtol=1e-3)
     np.testing.assert_allclose(fit.se(at), np.diag(slopes(at) @ cov @ slopes(at).T) ** 0.5, rtol=1e-3)
-    np.testing.assert_allclose(fit.coef_se, np.diag(cov)[np.r_[len(start) - 1 : 3 : -1, 2, 3]] ** 0.5, rtol=1e-3)
+    np.testing.assert_allclose(
+        fit.coef_se, np.diag(cov)[np.r_[len(start) - 1 : 3 : -1, 2, 3]] ** 0.5, rtol=1e-3
+    )
     close(fit.aic, js.fit(x, y, fit.basis).aic + 4)
     if degree == 1:
         np.testing.assert_allclose(fit.segments.change_se[1:], np.diag(cov)[2:4] ** 0.5, rtol=1e-3)

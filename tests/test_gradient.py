@@ -17,7 +17,9 @@ STARTS = pytest.mark.parametrize("init", ["auto", "cold"])
 
 
 @STARTS
-@pytest.mark.parametrize(("x", "y"), [(X, STEPS), (20 + 22 * X, 3000 + 900 * STEPS), (1.7e9 + 1e7 * X, 1e-6 * STEPS), (X, -X)])
+@pytest.mark.parametrize(
+    ("x", "y"), [(X, STEPS), (20 + 22 * X, 3000 + 900 * STEPS), (1.7e9 + 1e7 * X, 1e-6 * STEPS), (X, -X)]
+)
 def test_softplus_weights_reach_nnls_in_any_units(x, y, init):
     fit = js.fit_gradient(x, y, MONOTONE, shape="increasing", init=init)
     assert fit.converged
@@ -26,9 +28,14 @@ def test_softplus_weights_reach_nnls_in_any_units(x, y, init):
 
 
 @STARTS
-@pytest.mark.parametrize(("basis", "penalty"), [(CUBIC, None), (CUBIC, js.Smooth()), (js.RBF(7), js.Ridge(0.1))], ids=repr)
+@pytest.mark.parametrize(
+    ("basis", "penalty"), [(CUBIC, None), (CUBIC, js.Smooth()), (js.RBF(7), js.Ridge(0.1))], ids=repr
+)
 def test_without_a_shape_it_equals_the_closed_form(basis, penalty, init):
-    trained, exact = js.fit_gradient(U, Y, basis, penalty=penalty, weights=1 + U, init=init), js.fit(U, Y, basis, penalty=penalty, weights=1 + U)
+    trained, exact = (
+        js.fit_gradient(U, Y, basis, penalty=penalty, weights=1 + U, init=init),
+        js.fit(U, Y, basis, penalty=penalty, weights=1 + U),
+    )
     close([*trained(U), *trained.se(U), trained.aic], [*exact(U), *exact.se(U), exact.aic], 1e-8)
 
 
@@ -36,10 +43,16 @@ def test_without_a_shape_it_equals_the_closed_form(basis, penalty, init):
 @pytest.mark.parametrize(("tau", "shape"), [(0.05, None), (0.5, "increasing"), (0.9, None)])
 def test_quantile_loss_reaches_the_linear_programme(tau, shape, init):
     fit = js.fit_gradient(X, STEPS, MONOTONE, loss=js.Quantile(tau), shape=shape, init=init)
-    costs, equations = np.r_[np.zeros(11), [tau] * 200, [1 - tau] * 200], np.c_[X**0, fit.basis(X), np.eye(200), -np.eye(200)]
+    costs, equations = (
+        np.r_[np.zeros(11), [tau] * 200, [1 - tau] * 200],
+        np.c_[X**0, fit.basis(X), np.eye(200), -np.eye(200)],
+    )
     bounds = [(None, None)] + [(0 if shape else None, None)] * 10 + [(0, None)] * 400
     misses = STEPS - fit(X)
-    assert misses @ (tau - (misses < 0)) <= 1.0001 * optimize.linprog(costs, A_eq=equations, b_eq=STEPS, bounds=bounds).fun
+    assert (
+        misses @ (tau - (misses < 0))
+        <= 1.0001 * optimize.linprog(costs, A_eq=equations, b_eq=STEPS, bounds=bounds).fun
+    )
     with pytest.raises(js.UndefinedStatistic, match="least squares"):
         fit.se(0.5)
     assert f"Quantile({tau})" in fit.summary()
@@ -50,7 +63,9 @@ def test_huber_resists_outliers(size):
     y = Y + size * (np.arange(101) % 20 == 7)
     assert abs(js.fit_gradient(U, y, CUBIC, loss="huber")(U) - js.fit(U, Y, CUBIC)(U)).max() < 0.06
     fit, design = js.fit_gradient(U, y, CUBIC, loss=js.Huber(0.1)), CUBIC(U)
-    wanted = optimize.least_squares(lambda c: design @ c - y, np.zeros(7), loss="huber", f_scale=0.1, ftol=1e-15, xtol=1e-15)
+    wanted = optimize.least_squares(
+        lambda c: design @ c - y, np.zeros(7), loss="huber", f_scale=0.1, ftol=1e-15, xtol=1e-15
+    )
     close(fit.coef, wanted.x, 1e-3)
 
 
@@ -60,7 +75,9 @@ def test_a_callers_loss_may_work_on_a_link_scale():
     close(fit.coef, js.fit(U, counts, CUBIC, family="poisson").coef, 1e-5)
 
 
-@pytest.mark.parametrize("options", [{"optimizer": ADAM}, {"optimizer": ADAM, "init": "cold"}, {"batch_size": 32, "init": "cold"}])
+@pytest.mark.parametrize(
+    "options", [{"optimizer": ADAM}, {"optimizer": ADAM, "init": "cold"}, {"batch_size": 32, "init": "cold"}]
+)
 def test_first_order_optimisers(options):
     fit = js.fit_gradient(X, STEPS, MONOTONE, shape="increasing", **options)
     assert fit.rss <= 1.002 * nnls_rss(fit.basis(X), STEPS)
@@ -111,7 +128,12 @@ def test_bad_options(options, message):
 @pytest.mark.parametrize("optimizer", [optax.lbfgs(), optax.adam(0.1)], ids=["lbfgs", "adam"])
 def test_descend_under_vmap(optimizer):
     def solve(target):
-        return js.descend(jnp.zeros(2), lambda w: ((jax.nn.sigmoid(w) - target) ** 2).sum() + 1, optimizer=optimizer, steps=900)
+        return js.descend(
+            jnp.zeros(2),
+            lambda w: ((jax.nn.sigmoid(w) - target) ** 2).sum() + 1,
+            optimizer=optimizer,
+            steps=900,
+        )
 
     best, history = jax.vmap(solve)(jnp.array([0.2, 0.7, jnp.nan]))
     close(best[:2], special.logit([[0.2] * 2, [0.7] * 2]), 1e-2)

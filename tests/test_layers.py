@@ -37,15 +37,23 @@ def trained(model, loss, kind=eqx.is_array):
 def test_layer_equals_a_sum_over_scipy_bsplines(degree):
     layer = KANLayer(3, 2, grid=4, degree=degree, key=KEY)
     for each in layer, layer.refine(BATCH**3, 9):
-        designs = [scipy_bsplines(k, degree, ends)(x) for k, ends, x in zip(each.knots, each.boundary, BATCH.T, strict=True)]
-        wanted = np.einsum("ink,oik->no", designs, each.coef) + BATCH / (1 + np.exp(-BATCH)) @ np.asarray(each.weight).T
+        designs = [
+            scipy_bsplines(k, degree, ends)(x)
+            for k, ends, x in zip(each.knots, each.boundary, BATCH.T, strict=True)
+        ]
+        wanted = (
+            np.einsum("ink,oik->no", designs, each.coef)
+            + BATCH / (1 + np.exp(-BATCH)) @ np.asarray(each.weight).T
+        )
         close(jax.vmap(each)(BATCH), wanted)
 
 
 @pytest.mark.usefixtures("x64")
 def test_gradients_to_second_order_on_and_off_the_grid():
     weights, fixed = eqx.partition(KAN([3, 2, 1], key=KEY), eqx.is_inexact_array)
-    check_grads(jax.jit(lambda w, x: eqx.combine(w, fixed)(x)), (weights, jnp.array([0.3, -0.5, 2.0])), 2, eps=1e-6)
+    check_grads(
+        jax.jit(lambda w, x: eqx.combine(w, fixed)(x)), (weights, jnp.array([0.3, -0.5, 2.0])), 2, eps=1e-6
+    )
 
 
 def test_splines_continue_straight_off_the_grid():
@@ -102,14 +110,23 @@ def test_refining_on_hard_batches_keeps_the_outputs(batch, grid):
 
 def test_regularisers():
     layer = KANLayer(3, 2, key=KEY)
-    curvatures = scipy_bsplines(layer.knots[0], 3, (-1, 1))(np.linspace(-1, 1, 4001)[1::2], 2) @ np.asarray(layer.coef).mT
+    curvatures = (
+        scipy_bsplines(layer.knots[0], 3, (-1, 1))(np.linspace(-1, 1, 4001)[1::2], 2)
+        @ np.asarray(layer.coef).mT
+    )
     np.testing.assert_allclose(layer.roughness(), (curvatures**2).sum() / 1000, rtol=1e-3)
     edges = jax.vmap(layer.edges)(BATCH)
     close(edges.sum(-1), jax.vmap(layer)(BATCH), 1e-5)
-    close(KAN([3, 2], key=KEY).sparsity(BATCH), abs(jax.vmap(KAN([3, 2], key=KEY).layers[0].edges)(BATCH)).sum() / 64, 1e-5)
+    close(
+        KAN([3, 2], key=KEY).sparsity(BATCH),
+        abs(jax.vmap(KAN([3, 2], key=KEY).layers[0].edges)(BATCH)).sum() / 64,
+        1e-5,
+    )
 
 
-@pytest.mark.parametrize("make", [lambda key: KAN([3, 4, 3], key=key), lambda key: TrainableSpline(WIDE, channels=3, key=key)])
+@pytest.mark.parametrize(
+    "make", [lambda key: KAN([3, 4, 3], key=key), lambda key: TrainableSpline(WIDE, channels=3, key=key)]
+)
 def test_precision_serialising_and_export(make, tmp_path):
     model, x = make(KEY), jnp.asarray(BATCH)
     wanted = jax.vmap(model)(x)
@@ -155,7 +172,9 @@ def test_float32_refuses_timestamps():
 
 @pytest.mark.usefixtures("x64")
 def test_least_squares_as_a_layer():
-    weights, fixed = eqx.partition(eqx.nn.MLP(3, 3, 4, 1, jnp.tanh, jax.nn.sigmoid, key=KEY), eqx.is_inexact_array)
+    weights, fixed = eqx.partition(
+        eqx.nn.MLP(3, 3, 4, 1, jnp.tanh, jax.nn.sigmoid, key=KEY), eqx.is_inexact_array
+    )
 
     def loss(weights):
         x, y, w = jax.vmap(eqx.combine(weights, fixed))(BATCH).T

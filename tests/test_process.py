@@ -43,6 +43,8 @@ for call in fit.plot, lambda: js.sklearn:
     except ModuleNotFoundError as error:
         print(error)
 """
-    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    printed = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
     assert '"plot" extra' in printed
     assert '"sklearn" extra' in printed

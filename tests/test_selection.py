@@ -35,7 +35,14 @@ def by_loop(x, y, candidates, splits, weights=None, per_fold=False, fitter=js.fi
         for train, test in splits:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                fit = fitter(x[train], y[train], basis, weights=weights[train], **options, **dict(zip(["penalty"], penalty, strict=False)))
+                fit = fitter(
+                    x[train],
+                    y[train],
+                    basis,
+                    weights=weights[train],
+                    **options,
+                    **dict(zip(["penalty"], penalty, strict=False)),
+                )
                 losses.append(weights[test] @ (y[test] - fit(x[test])) ** 2)
         scores.append(sum(losses) / sum(weights[test].sum() for _, test in splits))
     return scores
@@ -52,7 +59,9 @@ def test_folds_equal_a_loop(per_fold):
     assert cv.fold_scores.shape == (len(MIXED), 5)
 
 
-@pytest.mark.parametrize("splitter", [KFold(4), TimeSeriesSplit(3, gap=5), ShuffleSplit(9, random_state=0)], ids=type)
+@pytest.mark.parametrize(
+    "splitter", [KFold(4), TimeSeriesSplit(3, gap=5), ShuffleSplit(9, random_state=0)], ids=type
+)
 def test_splitters(splitter):
     wanted = by_loop(R_X, R_Y, SIZES, list(splitter.split(R_X)))
     close(js.cross_validate(R_X, R_Y, SIZES, folds=splitter).scores, wanted, 1e-9)
@@ -91,7 +100,11 @@ def test_leave_one_out_equals_a_loop(x):
 def test_select_scores_each_fit(by):
     chosen = js.select(R_X, R_Y, MIXED, by=by)
     pairs = (each if isinstance(each, tuple) else (each, None) for each in MIXED)
-    close(chosen.scores, [getattr(js.fit(R_X, R_Y, basis, penalty=penalty), by) for basis, penalty in pairs], 1e-9)
+    close(
+        chosen.scores,
+        [getattr(js.fit(R_X, R_Y, basis, penalty=penalty), by) for basis, penalty in pairs],
+        1e-9,
+    )
     close(getattr(chosen.best, by), chosen.scores.min())
 
 
@@ -115,7 +128,11 @@ def test_jax_data_and_dropped_rows():
     y, wanted = R_Y.copy(), js.cross_validate(R_X[1:], R_Y[1:], MIXED[:5], folds=LABELS[1:]).scores
     y[0] = np.nan
     for convert in np.asarray, jnp.asarray:
-        close(js.cross_validate(convert(R_X), convert(y), MIXED[:5], folds=LABELS, missing="drop").scores, wanted, 1e-5)
+        close(
+            js.cross_validate(convert(R_X), convert(y), MIXED[:5], folds=LABELS, missing="drop").scores,
+            wanted,
+            1e-5,
+        )
 
 
 def test_folds_that_empty_a_span():
@@ -146,7 +163,12 @@ def test_a_candidate_that_cannot_be_fitted_is_reported():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"folds": 1}, "at least 2"), ({"folds": 500}, "more than the 101"), ({"folds": [0, 1]}, "one label"), ({"folds": "all"}, "folds must")],
+    [
+        ({"folds": 1}, "at least 2"),
+        ({"folds": 500}, "more than the 101"),
+        ({"folds": [0, 1]}, "one label"),
+        ({"folds": "all"}, "folds must"),
+    ],
 )
 def test_bad_folds(options, message):
     with pytest.raises(ValueError, match=message):

@@ -41,8 +41,19 @@ def test_convex_fit_equals_nnls_with_a_free_slope():
 def test_shape_holds_for_any_data(shape, seed):
     rng = np.random.default_rng(seed)
     scale, n = 10.0 ** rng.integers(-6, 7, 3), rng.integers(30, 300)
-    x, y, w = rng.lognormal(size=n) * scale[0], rng.standard_t(2, n).cumsum() * scale[1], rng.random(n) * scale[2]
-    basis = [js.BSpline(df=11), js.BSpline(1, df=9), js.Natural(df=7), js.ISpline(df=8), js.CSpline(df=6), js.BSpline()][seed]
+    x, y, w = (
+        rng.lognormal(size=n) * scale[0],
+        rng.standard_t(2, n).cumsum() * scale[1],
+        rng.random(n) * scale[2],
+    )
+    basis = [
+        js.BSpline(df=11),
+        js.BSpline(1, df=9),
+        js.Natural(df=7),
+        js.ISpline(df=8),
+        js.CSpline(df=6),
+        js.BSpline(),
+    ][seed]
     assert_shape(js.fit(np.sort(x), y, basis, shape=shape, weights=w).spline, shape)
 
 
@@ -56,16 +67,22 @@ def test_increasing_fit_to_falling_data_is_flat(weight):
 def test_gradients_follow_the_optimality_conditions(penalty):
     def value(y, w, knots):
         basis = js.ISpline(knots=knots, boundary=(0, 1))
-        return js.least_squares(U, y, basis, shape="increasing", weights=w, penalty=penalty)(jnp.array([0.2, 0.9]))
+        return js.least_squares(U, y, basis, shape="increasing", weights=w, penalty=penalty)(
+            jnp.array([0.2, 0.9])
+        )
 
     check_grads(value, (jnp.asarray(Y + 4 * U), jnp.ones(101), jnp.array([0.3, 0.6])), 1, eps=1e-6)
 
 
-@pytest.mark.parametrize("truth", [lambda x: np.tanh(8 * x - 4), lambda x: 8 * np.maximum(x - 0.5, 0) ** 2, np.zeros_like])
+@pytest.mark.parametrize(
+    "truth", [lambda x: np.tanh(8 * x - 4), lambda x: 8 * np.maximum(x - 0.5, 0) ** 2, np.zeros_like]
+)
 def test_bands_cover_near_active_constraints(truth):
     at, covered = np.linspace(0.05, 0.95, 19), []
     for seed in range(100):
-        lower, upper = js.fit(*noisy(300, seed, truth), js.BSpline(df=20), penalty=js.Smooth(), shape="increasing").interval(at)
+        lower, upper = js.fit(
+            *noisy(300, seed, truth), js.BSpline(df=20), penalty=js.Smooth(), shape="increasing"
+        ).interval(at)
         covered.append((lower <= truth(at)) & (truth(at) <= upper))
     assert np.mean(covered) >= 0.94
 

@@ -17,7 +17,9 @@ FRAME = pd.DataFrame({"x": X, "z": np.cos(np.arange(300)), "flag": np.arange(300
 
 
 # The checks fit tiny and separable data, which the fits rightly warn of.
-@pytest.mark.filterwarnings("ignore::jaxspline.RankWarning", "ignore::jaxspline.ConvergenceWarning", "ignore::jaxspline.KnotWarning")
+@pytest.mark.filterwarnings(
+    "ignore::jaxspline.RankWarning", "ignore::jaxspline.ConvergenceWarning", "ignore::jaxspline.KnotWarning"
+)
 @parametrize_with_checks([SplineRegressor(), SplineClassifier(), SplineFeatures()])
 def test_estimator_checks(estimator, check):
     check(estimator)
@@ -40,7 +42,13 @@ def test_classifier_is_a_binomial_fit():
 def test_features_in_a_searched_pipeline():
     pipeline = make_pipeline(SplineFeatures(), LinearRegression()).set_output(transform="pandas")
     bases = [js.Natural(df=df) for df in (2, 6, 40)]
-    search = GridSearchCV(pipeline, {"splinefeatures__basis": bases}, cv=KFold(5), scoring="neg_mean_squared_error")
+    search = GridSearchCV(
+        pipeline, {"splinefeatures__basis": bases}, cv=KFold(5), scoring="neg_mean_squared_error"
+    )
     search.fit(FRAME[["x"]], NOISY)
-    close(-search.cv_results_["mean_test_score"], js.cross_validate(X, NOISY, bases, folds=KFold(5), knots_per_fold=True).scores, 1e-8)
+    close(
+        -search.cv_results_["mean_test_score"],
+        js.cross_validate(X, NOISY, bases, folds=KFold(5), knots_per_fold=True).scores,
+        1e-8,
+    )
     assert list(search.best_estimator_[0].transform(FRAME[["x"]])) == [f"x_sp_{k}" for k in range(6)]

@@ -26,7 +26,13 @@ SMOOTHERS = pytest.mark.parametrize("basis", [js.BSpline(), js.BSpline(df=24), A
 def test_equals_mgcv(smooth, by):
     (basis, options), wanted = MGCV[smooth], reference("mgcv")[by][smooth]
     fit = js.fit(R_X, R_Y, basis, penalty=js.Smooth(by=by, **options), weights=R_W)
-    ours = {"curve": fit(R_NEW), "se": fit.se(R_NEW), "edf": fit.edf, "sigma": fit.sigma, "deviance": fit.deviance}
+    ours = {
+        "curve": fit(R_NEW),
+        "se": fit.se(R_NEW),
+        "edf": fit.edf,
+        "sigma": fit.sigma,
+        "deviance": fit.deviance,
+    }
     for name, value in ours.items():
         np.testing.assert_allclose(value, wanted[name], rtol=1e-4, err_msg=name)
 
@@ -41,7 +47,15 @@ def test_given_lam_penalises_the_integral_in_the_units_of_x():
 
 @pytest.mark.parametrize(
     "basis",
-    [js.BSpline(), ALL, js.ISpline(df=12), js.CSpline(df=9), js.MSpline(df=12, period=1), js.TruncatedPower(df=12), js.BSpline(1, df=20)],
+    [
+        js.BSpline(),
+        ALL,
+        js.ISpline(df=12),
+        js.CSpline(df=9),
+        js.MSpline(df=12, period=1),
+        js.TruncatedPower(df=12),
+        js.BSpline(1, df=20),
+    ],
     ids=repr,
 )
 def test_target_df_is_the_trace_of_the_smoother(basis):
@@ -76,8 +90,13 @@ def test_smoothing_spline_equals_scipy():
 @pytest.mark.parametrize("penalty", [js.Smooth(), js.Smooth(by="gcv"), js.Smooth(0.01)], ids=repr)
 def test_smoothing_spline_equals_the_dense_route(penalty):
     x, y, w = R_X[:80].round(1), R_Y[:80], R_W[:80]
-    fit, dense = (js.fit(x, y, basis, penalty=penalty, weights=w) for basis in (ALL, ALL.place(x).with_knots(np.unique(x)[1:-1])))
-    close([*fit(R_NEW), *fit.se(x), fit.edf, fit.rss], [*dense(R_NEW), *dense.se(x), dense.edf, dense.rss], 1e-4)
+    fit, dense = (
+        js.fit(x, y, basis, penalty=penalty, weights=w)
+        for basis in (ALL, ALL.place(x).with_knots(np.unique(x)[1:-1]))
+    )
+    close(
+        [*fit(R_NEW), *fit.se(x), fit.edf, fit.rss], [*dense(R_NEW), *dense.se(x), dense.edf, dense.rss], 1e-4
+    )
 
 
 @pytest.mark.parametrize("penalty", [js.Smooth(), js.Smooth(0.1)], ids=repr)
@@ -97,7 +116,9 @@ def test_near_ties_act_as_ties():
 def test_chosen_curve_ignores_units_and_order(basis, by):
     wanted = js.fit(U, Y, basis, penalty=js.Smooth(by=by))(U)
     for scale in 1e-3, 1e6:
-        fit = js.fit(U[::-1] * scale, Y[::-1] / scale, basis, penalty=js.Smooth(by=by), weights=np.full(101, scale))
+        fit = js.fit(
+            U[::-1] * scale, Y[::-1] / scale, basis, penalty=js.Smooth(by=by), weights=np.full(101, scale)
+        )
         close(fit(U * scale) * scale, wanted, 1e-6)
 
 
@@ -130,7 +151,9 @@ def test_noise_free_data_get_the_simplest_curve(basis, y, by):
     assert np.isfinite([fit.aic, fit.gcv]).all()
 
 
-@pytest.mark.parametrize(("basis", "free"), [(CUBIC, 0), (js.TruncatedPower(1, n_knots=9), 2), (js.RBF(8), 0)], ids=repr)
+@pytest.mark.parametrize(
+    ("basis", "free"), [(CUBIC, 0), (js.TruncatedPower(1, n_knots=9), 2), (js.RBF(8), 0)], ids=repr
+)
 def test_ridge_equals_its_formula(basis, free):
     fit = js.fit(U, Y + 50, basis, penalty=js.Ridge(0.2))
     design = fit.basis(U) if free else np.c_[U**0, fit.basis(U)]
@@ -138,7 +161,9 @@ def test_ridge_equals_its_formula(basis, free):
     close(fit.coef, np.linalg.solve(design.T @ design + shrunk, design.T @ (Y + 50)), 1e-9)
 
 
-@pytest.mark.parametrize(("basis", "free"), [(js.BSpline(df=15), 0), (js.TruncatedPower(1, n_knots=30), 2)], ids=repr)
+@pytest.mark.parametrize(
+    ("basis", "free"), [(js.BSpline(df=15), 0), (js.TruncatedPower(1, n_knots=30), 2)], ids=repr
+)
 @pytest.mark.parametrize("lam", [0.01, 1.0, None])
 def test_lasso_meets_its_optimality_conditions(basis, free, lam):
     fit = js.fit(U, Y, basis, penalty=js.Lasso(lam))
@@ -167,3 +192,13 @@ def test_gradient_with_respect_to_lam(kind):
         return js.least_squares(jnp.asarray(U), Y, CUBIC, penalty=kind(lam))(0.3)
 
     close(jax.grad(value)(0.01), (value(0.01 + 1e-6) - value(0.01 - 1e-6)) / 2e-6, 1e-6)
+
+
+def test_a_few_points_of_a_huge_spline_equal_many():
+    x, y = noisy(5000)
+    spline, few = (
+        js.fit(x, y, ALL, penalty=js.Smooth(1e-9)).spline,
+        np.r_[-1, x.min(), x[:9], 0.5, x.max(), 2, np.nan],
+    )
+    for order in range(4):
+        close(spline(few, order), spline(np.r_[few, x], order)[: len(few)], 1e-13)

@@ -20,13 +20,19 @@ def test_round_trips_are_exact(name, tmp_path):
     joblib.dump(fit, tmp_path / "job")
     for x64 in False, True:
         with jax.enable_x64(x64):
-            for copy in js.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit)), joblib.load(tmp_path / "job"):
+            for copy in (
+                js.load(tmp_path / "fit"),
+                pickle.loads(pickle.dumps(fit)),
+                joblib.load(tmp_path / "job"),
+            ):
                 assert answers(name, copy).tobytes() == answers(name, fit).tobytes()
                 assert copy.summary() == fit.summary()
                 assert jax.tree.structure(copy) == jax.tree.structure(fit)
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "tests" / "saved").glob("*/*.npz")), ids=lambda p: f"{p.parent.name}-{p.stem}")
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "tests" / "saved").glob("*/*.npz")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
 def test_files_of_every_format_open(path):
     fit = js.load(path)
     close(answers(path.stem, fit), json.loads(path.with_name("answers.json").read_text())[path.stem], 1e-9)
@@ -42,14 +48,29 @@ def test_damaged_foreign_and_newer_files(tmp_path):
     path = tmp_path / "fit.npz"
     js.fit(U, Y, CUBIC).save(path)
     whole, arrays = path.read_bytes(), dict(np.load(path))
-    for content in b"", whole[: len(whole) // 2], whole[:-1], b"x,y\n1,2\n", pickle.dumps([1]), whole[:400] + b"?" + whole[401:]:
+    for content in (
+        b"",
+        whole[: len(whole) // 2],
+        whole[:-1],
+        b"x,y\n1,2\n",
+        pickle.dumps([1]),
+        whole[:400] + b"?" + whole[401:],
+    ):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="not a saved jaxspline fit"):
             js.load(path)
     np.savez(path, other=U)
     with pytest.raises(ValueError, match="not a saved jaxspline fit"):
         js.load(path)
-    np.savez(path, **arrays | {"header": np.frombuffer(arrays["header"].tobytes().replace(b'"version": 1', b'"version": 99'), np.uint8)})
+    np.savez(
+        path,
+        **arrays
+        | {
+            "header": np.frombuffer(
+                arrays["header"].tobytes().replace(b'"version": 1', b'"version": 99'), np.uint8
+            )
+        },
+    )
     with pytest.raises(ValueError, match="format 99.*Upgrade"):
         js.load(path)
 

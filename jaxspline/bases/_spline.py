@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..dispatch import Array, is_traced, namespace, pad, to_host
+from ..dispatch import Array, is_jax, is_traced, namespace, pad, to_host
 from ..inputs import as_count, as_numbers, read, snap
 from ..kernels.pieces import finite
 from ..kernels.roots import invert
 from ..kernels.rows import map_rows
-from ..trees import Module, Node, build
+from ..trees import Module, Node, build, replace
 from ._basis import Basis, check_basis
+from ._bspline import BSpline
 from ._frames import INTEGRAL, BSplineFrame, Curves
 from ._knotted import KnotBasis
 from ._polynomial import Polynomial
@@ -161,7 +162,27 @@ class Evaluator(Node):
 
 
 def _evaluate(x: Array, spline: Spline, *, order: int) -> Array:
+    if len(spline.coef) > 1024 + 16 * x.size and order != INTEGRAL and not is_jax((x, spline)):
+        spline = _near(x, spline)
     return map_rows(Evaluator.__call__, spline.evaluator(order, x.size), x, spline.coef.shape[1:])[()]
+
+
+def _near(x: Array, spline: Spline) -> Spline:
+    """A spline of far fewer knots that is the same at these x, since each sees only the knots around it."""
+    frame = spline.basis.frame()
+    if not isinstance(frame, BSplineFrame) or frame.cycle or frame.closed != "left" or spline.level_tails:
+        return spline
+    degree, places = frame.degree, np.searchsorted(frame.t, x.ravel(), side="right")
+    around = np.r_[places, 0, frame.size][:, None] + np.arange(-2 * degree - 1, 2 * degree + 2)
+    kept = np.unique(np.clip(around, 0, len(frame.t) - 1))
+    basis = replace(
+        BSpline(degree),
+        knots=frame.t[kept[degree + 1 : -degree - 1]],
+        boundary=spline.basis.boundary,
+        extrapolate=frame.tails,
+    )
+    coef = spline.basis.to_frame(spline.coef.reshape(len(spline.coef), -1))[kept[: -degree - 1]]
+    return replace(spline, basis=basis, coef=coef.reshape(-1, *spline.coef.shape[1:]))
 
 
 def _integrate(a: Array, b: Array, spline: Spline) -> Array:

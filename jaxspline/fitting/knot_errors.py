@@ -43,7 +43,11 @@ def with_knot_errors(fit: Fit, rows: Rows) -> Fit:
         )
     scores = fit.scores._replace(edf=np.minimum(fit.scores.edf + count, fit.scores.n))
     return replace(
-        fit, estimator="free knots", errors=errors, scores=scores, extras=fit.extras | {"knot_se": unit, "knot_root": moves}
+        fit,
+        estimator="free knots",
+        errors=errors,
+        scores=scores,
+        extras=fit.extras | {"knot_se": unit, "knot_root": moves},
     )
 
 

@@ -35,22 +35,28 @@ class Objective(Node):
         if isinstance(normal := self.data, Normal):
             coef = layer.frame_coef() - normal.center * layer.basis.frame().one
             return self._penalised(layer, normal.squares - coef @ (2 * normal.rhs - normal.gram @ coef))
+        curve = layer.spline.evaluator(0, len(self.data[0]))
+        moves = jax.tree.map(lambda leaf: layer.gaps is not None and eqx.is_inexact_array(leaf), curve)
+        moves = replace(moves, curves=replace(moves.curves, coef=True), line=True)
+        trained, fixed = eqx.partition(curve, moves)
+        held, fixed = jax.lax.stop_gradient((trained, fixed))
+
         # Each chunk is differentiated while it is in cache, so the backward pass stores nothing a row.
-        trained, fixed = eqx.partition(layer, eqx.is_inexact_array)
-        held = jax.lax.stop_gradient(trained)
+        def chunk(held: Any, _: Array, x: Array, y: Array, w: Array) -> Any:
+            return jax.value_and_grad(
+                lambda at: weighted_loss(self.loss, eqx.combine(at, fixed)(x.astype(float)), y, w)
+            )(held)
 
-        def chunk(held: Any, _: Array, *columns: Array) -> Any:
-            return jax.value_and_grad(lambda at: self._total(eqx.combine(at, fixed), *columns))(held)
-
-        total, slopes = sum_rows(chunk, held, self.data, width=64)
-        moves = jax.tree.map(lambda slope, new, old: (slope * (new - old)).sum(), slopes, trained, held)
-        return self._penalised(layer, total + sum(jax.tree.leaves(moves)))
+        total, slopes = sum_rows(chunk, held, self.data, width=1)
+        changes = jax.tree.map(lambda slope, new, old: (slope * (new - old)).sum(), slopes, trained, held)
+        return self._penalised(layer, total + sum(jax.tree.leaves(changes)))
 
     def sampled(self, layer: TrainableSpline, step: Array) -> Array:
         """An unbiased estimate, from a minibatch."""
         assert self.batch_size is not None
         chosen = jax.random.randint(jax.random.fold_in(self.key, step), (self.batch_size,), 0, self.rows)
-        total = self._total(layer, *(column[chosen] for column in self.data))
+        x, y, w = (column[chosen] for column in self.data)
+        total = weighted_loss(self.loss, layer(x.astype(float)), y, w)
         return self._penalised(layer, total * self.rows / self.batch_size)
 
     def sharpened(self) -> "Objective":
@@ -58,9 +64,6 @@ class Objective(Node):
         if not isinstance(self.loss, RoundedQuantile):
             return self
         return replace(self, loss=replace(self.loss, width=self.loss.width / 4))
-
-    def _total(self, layer: TrainableSpline, x: Array, y: Array, w: Array) -> Array:
-        return weighted_loss(self.loss, layer(x.astype(layer.raw.dtype)), y, w)
 
     def _penalised(self, layer: TrainableSpline, total: Array) -> Array:
         if self.penalty is not None:

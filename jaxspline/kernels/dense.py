@@ -1,15 +1,12 @@
 """Small dense factorisations. Matrices may be padded with zeros; `live` marks the columns that are real."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.lax import linalg
 
 from ..dispatch import Array
-
-T = TypeVar("T")
 
 
 def noise_level(gram: Array) -> float:
@@ -52,11 +49,6 @@ def gram_root(gram: Array) -> jax.Array:
     lifted = cholesky_upper(unit + noise_level(gram) * jnp.eye(len(gram), dtype=gram.dtype))
     upper = jnp.where(jnp.diagonal(exact).min() ** 2 > 1e3 * noise_level(gram), exact, lifted)
     return upper * (jnp.where(seen, 1, 10 * jnp.finfo(gram.dtype).eps) / scale)[None]
-
-
-def seldom(needed: Array, compute: Callable[[], T], otherwise: T) -> T:
-    """`lax.cond` for a rare branch. Under `vmap` it still skips the branch, unless some member needs it."""
-    return jax.lax.while_loop(lambda state: state[0], lambda _: (False, compute()), (needed, otherwise))[1]
 
 
 def implicit_solve(multiply: Callable[[Array], Array], root: Array, rhs: Array) -> jax.Array:

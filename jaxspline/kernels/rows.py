@@ -19,13 +19,13 @@ from ..dispatch import Array, double_precision, is_jax, jitted, pad, to_host
 T = TypeVar("T")
 
 MAX_BYTES = 8 * 2**30
-_SMALL, _MEDIUM, _LARGE = 2**11, 2**15, 2**17
+_SMALL, _MEDIUM, _LARGE = 2**11, 2**15, 2**18
 # How many values a chunk may hold, as output and as terms of a sum.
 _MAPPED, _SUMMED = 2**19, 2**16
 # A card has no cache to stay in, and each chunk costs it a few launches.
 _SUMMED_ON_CARDS = 2**27
 _ALIGNMENT = 64
-_MOST_THREADS = 8
+_POOL = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "jaxspline")
 
 
 class _Chunk(NamedTuple):
@@ -83,11 +83,13 @@ def sum_rows(
         return _across_devices(parameters, columns, width=width, **static)
     if is_jax(columns):
         with double_precision():
-            return to_host(jitted(_across_devices, ("width", *static))(parameters, columns, width=width, **static))
+            return to_host(
+                jitted(_across_devices, ("width", *static))(parameters, columns, width=width, **static)
+            )
     compiled = jitted(_scan, ("width", *static))
     parts = _side_by_side(
         lambda chunk: to_host(compiled(parameters, chunk.columns, chunk.real, width=width, **static)),
-        list(_chunks(columns, _chunk_size(rows, _LARGE))),
+        list(_chunks(columns, _chunk_size(rows, _LARGE // 2))),
     )
     return reduce(partial(jax.tree.map, np.add), parts)
 
@@ -121,14 +123,19 @@ def _across_devices(parameters: Any, columns: Any, *, width: int, **static: Any)
         return local(parameters, columns)
 
 
-def _scan(parameters: Any, columns: Any, real: Any = None, *, width: int, function: Callable[..., T], **static: Any) -> T:
+def _scan(
+    parameters: Any, columns: Any, real: Any = None, *, width: int, function: Callable[..., T], **static: Any
+) -> T:
     """In steps that stay in cache, but that are long enough to repay adding up their sums."""
     rows = len(columns[0])
 
     def part(count: Any, columns: Any) -> T:
         return function(parameters, jnp.arange(len(columns[0]), dtype=jnp.int32) < count, *columns, **static)
 
-    real, most = rows if real is None else real, (_SUMMED if jax.default_backend() == "cpu" else _SUMMED_ON_CARDS) // width
+    real, most = (
+        rows if real is None else real,
+        (_SUMMED if jax.default_backend() == "cpu" else _SUMMED_ON_CARDS) // width,
+    )
     if rows <= max(most, _SMALL):
         return part(real, columns)
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(part, real, columns))
@@ -163,7 +170,9 @@ def _chunks(columns: tuple[Any, ...], size: int) -> Iterator[_Chunk]:
             chunk[:start], chunk[start:count] = column[:start], column[end:]
             return chunk
 
-        yield _Chunk((slice(0, start), slice(end, rows)), count, [a if a is None else gather(a) for a in columns])
+        yield _Chunk(
+            (slice(0, start), slice(end, rows)), count, [a if a is None else gather(a) for a in columns]
+        )
 
 
 def _side_by_side(work: Callable[[_Chunk], T], chunks: list[_Chunk]) -> Iterator[T]:
@@ -174,8 +183,4 @@ def _side_by_side(work: Callable[[_Chunk], T], chunks: list[_Chunk]) -> Iterator
         with double_precision(), jax.default_device(device):
             return work(chunk)
 
-    if len(chunks) == 1 or len(chunks[0].columns[0]) * len(chunks) <= _MEDIUM:
-        yield from map(run, chunks)
-        return
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        yield from pool.map(run, chunks)
+    return (map if sum(chunk.real for chunk in chunks) <= _MEDIUM else _POOL.map)(run, chunks)

@@ -70,7 +70,9 @@ def _terms(u: Array, v: Array, y: Array, w: Array, degree: int) -> jax.Array:
     for _ in range(degree):
         low, high = low * v, high * u
     is_square = column == 3 * degree + 2
-    terms = jnp.where(column <= degree, low, jnp.where(column <= 2 * degree, high, w * y * jnp.where(is_square, y, 1)))
+    terms = jnp.where(
+        column <= degree, low, jnp.where(column <= 2 * degree, high, w * y * jnp.where(is_square, y, 1))
+    )
     powers, other = np.r_[: degree + 1, 1 : degree + 1, : degree + 1, 0][None], jnp.where(is_square, 1, v)
     for factor in range(degree):
         terms = terms * jnp.where(powers > factor, u, other)

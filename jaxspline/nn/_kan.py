@@ -156,7 +156,10 @@ class KANLayer(Module):
 def _forward(layer: KANLayer, x: jax.Array) -> jax.Array:
     dtype = jnp.promote_types(x.dtype, layer.coef.dtype)
     at, x = x.astype(jnp.promote_types(dtype, layer.breaks.dtype)), x.astype(dtype)
-    splines = edge_columns(layer.breaks, at, layer.degree).ravel().astype(dtype) @ layer.coef.reshape(layer.out_size, -1).T
+    splines = (
+        edge_columns(layer.breaks, at, layer.degree).ravel().astype(dtype)
+        @ layer.coef.reshape(layer.out_size, -1).T
+    )
     return splines + layer.activation(x) @ layer.weight.T + layer.bias
 
 

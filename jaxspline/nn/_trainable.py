@@ -90,7 +90,9 @@ class TrainableSpline(Module):
         """The fit's curve on the link scale, with its shape, to train on."""
         if not isinstance(getattr(fit, "spline", None), Spline):
             raise TypeError(f"fit must be a Fit of one curve; got {fit!r:.80}.")
-        return cls.near(fit.spline.basis, fit.spline.frame_coef()[:, 0], fit.shape, free_knots, min_gap).frozen()
+        return cls.near(
+            fit.spline.basis, fit.spline.frame_coef()[:, 0], fit.shape, free_knots, min_gap
+        ).frozen()
 
     @classmethod
     def near(

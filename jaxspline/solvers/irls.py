@@ -169,11 +169,14 @@ class Irls:
             gain = step @ (problem.gram @ step + penalty * step)
             converged = (
                 not is_gaussian
-                and count > choosing and gain < (1e-5 if choosing else 1e-10) * dispersion + 1e-14 * after
+                and count > choosing
+                and gain < (1e-5 if choosing else 1e-10) * dispersion + 1e-14 * after
             )
             # Leverages double the cost of a pass, and only fine-tune the lams.
             wants_leverages = choosing and not is_gaussian and count > 0 and not converged
-            inverse = sandwich(span.T, answer.inverse.root @ answer.inverse.root.T) if wants_leverages else None
+            inverse = (
+                sandwich(span.T, answer.inverse.root @ answer.inverse.root.T) if wants_leverages else None
+            )
             before = problem.deviance + penalty @ coef**2 if count else np.inf
             for _ in range(40):
                 totals = self._totals(

@@ -8,11 +8,15 @@ import numpy as np
 
 from ..bases import Basis, Spline
 from ..dispatch import Array, is_jax, kernel, namespace, pad
+from ..kernels.batching import in_batches
 from ..trees import replace
 from .model import Model, Solution, solve
-from .moments import Moments, Normal, moments_of, read_rows, takes_rows_outside
+from .moments import Moments, Normal, follows_rows, moments_of, read_rows, takes_rows_outside
 from .penalties import Lasso, Penalty, Ridge, check_penalty, shrunk_coef
 from .shapes import Shape, read_shape
+
+# Under `vmap`, fits are made for about this many rows at a time.
+_BATCH_ROWS = 20_000
 
 
 class Status(enum.IntEnum):
@@ -89,9 +93,16 @@ def least_squares(
 def _least_squares(
     x: Array, y: Array, weights: Array | None, basis: Basis, penalty: Penalty | None, *, shape: Shape
 ) -> tuple[Spline, Array]:
-    moments = moments_of(x, y, weights, basis)
-    solution = solve_moments(moments, penalty, shape)
-    return spline_of(moments, solution, penalty, shape), status_of(moments, solution, penalty, shape)
+    def solved(x: Array, y: Array, weights: Array | None, basis: Basis, penalty: Penalty | None) -> Any:
+        moments = moments_of(x, y, weights, basis)
+        solution = solve_moments(moments, penalty, shape)
+        return spline_of(moments, solution, penalty, shape), status_of(moments, solution, penalty, shape)
+
+    if not is_jax(y):
+        return solved(x, y, weights, basis, penalty)
+    spline, status = in_batches(solved, _BATCH_ROWS // max(len(x), 1))(x, y, weights, basis, penalty)
+    # Knots that a batch shares stay shared, so that evaluating its splines searches them once.
+    return spline if follows_rows(basis) else replace(spline, basis=basis.stable_form()), status
 
 
 @kernel
@@ -102,7 +113,8 @@ def _many_curves(
         spline, status = _least_squares(x, column, weights, basis, penalty, shape=shape)
         return spline.basis, (spline.coef, spline.intercept, spline.slope, status)
 
-    shared, (coef, intercept, slope, status) = jax.vmap(one, in_axes=1, out_axes=(None, 0))(y)
+    bases, (coef, intercept, slope, status) = jax.vmap(one, in_axes=1)(y)
+    shared = jax.tree.map(lambda leaf: leaf[0], bases)
     return Spline(shared, coef.T, intercept, slope, level_tails="nonnegative" in shape), status
 
 

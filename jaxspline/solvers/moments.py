@@ -11,10 +11,14 @@ from ..bases._basis import check_basis, check_columns_limit
 from ..bases._frames import BSplineFrame, FormulaFrame
 from ..dispatch import Array, cast, constant, is_jax, is_traced, namespace
 from ..inputs import as_numbers, as_vector, check_lengths, live_extent, read, snap
+from ..kernels.batching import in_batches
 from ..kernels.bsplines import blossom, windows
 from ..kernels.rows import sum_rows
 from ..kernels.sums import Spans, Sums, assemble, span_sums
 from ..trees import Node, replace
+
+# Under `vmap`, about this many rows are summed at a time.
+_BATCH_ROWS = 4096
 
 
 class Normal(NamedTuple):
@@ -112,7 +116,7 @@ def read_rows(x: Any, y: Any, weights: Any, basis: Basis) -> tuple[Array, Array,
 
 
 def moments_of(x: Array, y: Array, weights: Array | None, basis: Basis) -> Moments:
-    if _follows_rows(basis):
+    if follows_rows(basis):
         basis = _covering(basis, constant(live_extent(x, weights)))
     return accumulate(basis, x, y, weights, constant(mean(y, weights)))
 
@@ -131,11 +135,16 @@ def accumulate(basis: Basis, x: Array, y: Array, weights: Array | None, center: 
     """The moments, in the precision of the basis."""
     frame, xp = basis.frame(), namespace(basis, center)
     if isinstance(frame, BSplineFrame):
-        sums, counts = sum_rows(span_chunk, (frame.spans(len(x)), center), (x, y, weights))
+        summed = _span_totals if xp is np else in_batches(_span_totals, _BATCH_ROWS // max(len(x), 1))
+        sums, counts = summed((frame.spans(len(x)), center), (x, y, weights))
         return from_span_sums(basis, frame, sums, None, center, len(x) if counts is None else counts)
     (gram, rhs, squares), counts = sum_rows(dense_chunk, (frame, center), (x, y, weights), frame.size)
     n, log_weight = xp.asarray([len(x), 0], center.dtype) if counts is None else counts
     return Moments(basis, Normal(gram, rhs, squares, center, n), log_weight, xp.zeros_like(center))
+
+
+def _span_totals(parameters: tuple[Spans, Array], columns: tuple[Any, ...]) -> tuple[Sums, jax.Array | None]:
+    return sum_rows(span_chunk, parameters, columns)
 
 
 def from_span_sums(
@@ -207,7 +216,7 @@ def dense_chunk(
     return (weighted @ columns, weighted @ y, (w * y) @ y), count_rows(weights, center.dtype)
 
 
-def _follows_rows(basis: Basis) -> bool:
+def follows_rows(basis: Basis) -> bool:
     """Plain powers need no placing, so they are solved on whatever interval their rows cover."""
     return isinstance(basis, Polynomial) and basis.recurrence is None
 
@@ -224,12 +233,12 @@ def _same_space(first: Basis, second: Basis) -> bool:
     (ours, layout), (theirs, other_layout) = jax.tree.flatten(first), jax.tree.flatten(second)
     if layout != other_layout or any(np.shape(a) != np.shape(b) for a, b in zip(ours, theirs, strict=True)):
         return False
-    return _follows_rows(first) or is_traced((ours, theirs)) or all(map(np.array_equal, ours, theirs))
+    return follows_rows(first) or is_traced((ours, theirs)) or all(map(np.array_equal, ours, theirs))
 
 
 def _merge(first: Moments, second: Moments) -> Moments:
     xp, parts = namespace(first, second), (first, second)
-    if _follows_rows(first.basis):
+    if follows_rows(first.basis):
         ends = xp.stack(
             [xp.where(m.n > 0, m.basis.boundary, np.array([np.inf, -np.inf], m.n.dtype)) for m in parts]
         )

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 
 from ..dispatch import Array
 from ..kernels.banded import inverse_root
+from ..kernels.batching import seldom
 from ..kernels.dense import (
     cholesky_upper,
     equilibrate,
     invert_upper,
     noise_level,
-    seldom,
     solve_upper,
     triangle,
 )

@@ -1,0 +1,60 @@
+"""Control over what `vmap` does to a computation."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
+
+from ..dispatch import Array
+
+T = TypeVar("T")
+
+
+@custom_vmap
+def _for_any_member(flag: Array) -> Array:
+    return flag
+
+
+_for_any_member.def_vmap(lambda _, __, flags: (_for_any_member(flags.any()), False))
+
+
+def seldom(needed: Array, compute: Callable[[], T], otherwise: T) -> T:
+    """`lax.cond` for a rare branch. Under `vmap` it still skips the branch, unless some member needs it."""
+    return jax.lax.cond(
+        _for_any_member(needed),
+        lambda: jax.tree.map(partial(jnp.where, needed), compute(), otherwise),
+        lambda: otherwise,
+    )
+
+
+def in_batches(function: Callable[..., T], members: int) -> Callable[..., T]:
+    """The same function, which `vmap` runs on a few members at a time, so that a CPU's cache holds their work."""
+    if jax.default_backend() != "cpu":
+        return function
+    batched = custom_vmap(function)
+
+    @batched.def_vmap
+    def _(size: int, is_mapped: Any, *args: Any) -> tuple[T, Any]:
+        leaves, structure = jax.tree.flatten(args)
+        places = [place for place, flag in enumerate(jax.tree.leaves(is_mapped)) if flag]
+
+        def one(mapped: list[Array]) -> T:
+            own = dict(zip(places, mapped, strict=True))
+            return function(
+                *jax.tree.unflatten(structure, [own.get(k, leaf) for k, leaf in enumerate(leaves)])
+            )
+
+        # A size that divides the batch spares a second copy of the code, for the remainder.
+        step = max(count for count in range(1, max(members, 1) + 1) if size % count == 0)
+        mapped = [leaves[place] for place in places]
+        results = (
+            jax.vmap(one)(mapped) if step == size or not size else jax.lax.map(one, mapped, batch_size=step)
+        )
+        return results, jax.tree.map(lambda _: True, results)
+
+    differentiable = jax.custom_jvp(batched)
+    differentiable.defjvp(partial(jax.jvp, function))
+    return differentiable
