@@ -4,7 +4,7 @@ Algebra on knots is written once, against `namespace`. On the host it runs in Nu
 under a trace it runs in JAX. Work on rows, and every solver, is a jitted `kernel` either way.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, wraps
 from types import ModuleType
@@ -53,16 +53,29 @@ def double_precision() -> Iterator[None]:
         yield
 
 
-@cache
-def jitted(function: Callable[..., T], static: tuple[str, ...] = ()) -> Callable[..., T]:
-    """`jax.jit`, with full precision in every product: NVIDIA cards otherwise use TF32."""
+def precise(function: Callable[..., T]) -> Callable[..., T]:
+    """With full precision in every product: NVIDIA cards otherwise use TF32."""
 
     @wraps(function)
-    def precise(*args: Any, **options: Any) -> T:
+    def call(*args: Any, **options: Any) -> T:
         with jax.default_matmul_precision("highest"):
             return function(*args, **options)
 
-    return jax.jit(precise, static_argnames=static)
+    return call
+
+
+@cache
+def jitted(function: Callable[..., T], static: tuple[str, ...] = ()) -> Callable[..., T]:
+    return jax.jit(precise(function), static_argnames=static)
+
+
+def automatic(array: Array) -> Array:
+    """The same shards, with the compiler left to lay out whatever is computed from them."""
+    sharding = getattr(array, "sharding", None)
+    if not isinstance(sharding, jax.NamedSharding) or not sharding.mesh.explicit_axes:
+        return array
+    mesh = jax.sharding.Mesh(sharding.mesh.devices, sharding.mesh.axis_names)  # pyright: ignore
+    return jax.device_put(array, jax.NamedSharding(mesh, sharding.spec))
 
 
 def kernel(function: Callable[P, T]) -> Callable[P, T]:
@@ -128,3 +141,15 @@ def pad(array: Array, *sizes: int | None, fill: float = 0) -> Array:
 def room(size: int, like: Any) -> int:
     """The size to pad to. A trace compiles for its own shapes anyway, so only the host uses buckets."""
     return size if is_jax(like) else bucket(size)
+
+
+def layout(tree: Any) -> Hashable:
+    """What trees must share to be stacked."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, *(leaf.shape for leaf in leaves)
+
+
+def stack(trees: Sequence[T]) -> T:
+    """One tree whose arrays have a new first axis. Other leaves must be the same in all."""
+    join = jnp.stack if is_jax(trees[0]) else np.array
+    return jax.tree.map(lambda *leaves: join(leaves) if hasattr(leaves[0], "shape") else leaves[0], *trees)

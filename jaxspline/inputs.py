@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .dispatch import Array, double_precision, is_jax, is_traced, jitted, namespace, to_host
+from .dispatch import Array, automatic, double_precision, is_jax, is_traced, jitted, namespace, to_host
 from .exceptions import PrecisionWarning, warn
 
 _DAY = np.timedelta64(1, "D")
@@ -239,7 +239,7 @@ def check_columns(columns: dict[str, Array], missing: str) -> tuple[dict[str, Ar
         raise ValueError("There are no rows to fit.")
     xp = namespace(columns)
     with double_precision(), np.errstate(invalid="ignore", over="ignore"):
-        columns = {name: xp.asarray(values) for name, values in columns.items()}
+        columns = {name: xp.asarray(automatic(values)) for name, values in columns.items()}
         weights = columns.get("weights")
         if all(xp.isfinite(values.sum()) for values in columns.values()) and (
             weights is None or weights.min() > 0

@@ -176,18 +176,12 @@ class SplineFeatures(TransformerMixin, BaseEstimator):
     def __init__(self, basis: Basis | None = None) -> None:
         self.basis = basis
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Rows of zero weight play no part in placing the knots."""
+    def fit(self, X: Any, y: Any = None) -> Self:
         X, basis = (
             _validated(self, X, ensure_min_samples=2),
             BSpline(df=7) if self.basis is None else self.basis,
         )
         check_basis(basis)
-        X = (
-            X
-            if sample_weight is None
-            else X[_check_sample_weight(sample_weight, X, ensure_non_negative=True) > 0]
-        )
         # A column that is constant in one fold must not stop a search, so it gets a range of its own.
         self.bases_ = [
             basis.place(x if np.ptp(x) else x[0] + np.array([-1, 1]) * max(1, abs(x[0]))) for x in X.T

@@ -8,7 +8,7 @@ import jax
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .dispatch import Array, double_precision, namespace
+from .dispatch import Array, automatic, double_precision, namespace
 from .inputs import Column, as_vector, is_missing, read, unwrap_series
 from .trees import Node
 
@@ -93,7 +93,7 @@ def holds_labels(data: Any) -> bool:
 
 
 def read_factor(
-    argument: str, data: Any, levels: tuple[Any, ...] | None = None
+    argument: str, data: Any, levels: tuple[Any, ...] | None = None, most: int = MAX_LEVELS
 ) -> tuple[Array, tuple[Any, ...]]:
     """The index of each row's level, and the levels."""
     series: Any = nw.from_native(data, series_only=True, pass_through=True)
@@ -105,12 +105,25 @@ def read_factor(
             items = values.ravel().tolist()
             places = {label: place for place, label in enumerate(set(items))}
             distinct, index = list(places), np.fromiter(map(places.__getitem__, items), int, len(items))
+        elif (
+            xp is np
+            and values.dtype.kind == "i"
+            and values.size
+            and 0 <= values.min() <= values.max() < values.size
+        ):
+            # Small whole numbers need no sort.
+            used = np.bincount(values.ravel()) > 0
+            distinct, index = list(np.flatnonzero(used)), (used.cumsum() - 1)[values.ravel()]
         else:
-            distinct, index = xp.unique(values.ravel(), return_inverse=True)
+            distinct, index = xp.unique(automatic(values).ravel(), return_inverse=True)
             distinct = list(np.asarray(distinct))
         labels = [None if is_missing(label) else _plain(label) for label in distinct]
         present = {label for label in labels if label is not None}
-        levels = _ordered(argument, present, series) if levels is None else levels
+        if len(present) > most:
+            raise ValueError(
+                f"{argument} has {len(present):,} levels, past the limit of {most:,}. Merge some."
+            )
+        levels = _ordered(present, series) if levels is None else levels
         codes = {level: code for code, level in enumerate(levels)}
         if unseen := present - codes.keys():
             raise ValueError(
@@ -141,11 +154,7 @@ def _plain(label: Any) -> Any:
     return label if isinstance(label, str | int | float) else str(label)
 
 
-def _ordered(argument: str, present: set[Any], series: Any) -> tuple[Any, ...]:
-    if len(present) > MAX_LEVELS:
-        raise ValueError(
-            f"{argument} has {len(present):,} levels, past the limit of {MAX_LEVELS:,}. Merge some."
-        )
+def _ordered(present: set[Any], series: Any) -> tuple[Any, ...]:
     # The order of a Polars Categorical is only that of first appearance.
     if isinstance(series, nw.Series) and (
         series.dtype == nw.Enum or (series.dtype == nw.Categorical and series.implementation.is_pandas_like())

@@ -63,6 +63,13 @@ def test_compiled_fit_gathers_no_rows(mesh):
     close(compiled(*columns), js.fit(*noisy(2_000_001), CUBIC).coef)
 
 
+def test_under_a_mesh_that_is_set(mesh):
+    with jax.set_mesh(mesh):
+        x, y, w = js.shard_rows(X, NOISY, mesh=mesh)
+        fit = js.fit(x, y, weights=w)
+        close(np.asarray(fit(x))[:1003], js.fit(X, NOISY)(X), 1e-5)
+
+
 def test_empty_shards_and_a_nan_in_one(mesh):
     x, y, w = js.shard_rows([0, 1], [1, 3], mesh=mesh)
     close(js.fit(x, y, js.Polynomial(1), weights=w).coef, [1, 2])

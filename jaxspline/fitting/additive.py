@@ -23,8 +23,8 @@ from .unsized import (
     with_spans,
 )
 
-# The first and the most spans of a basis with no size, in a curve and in each margin of a tensor.
-_SPANS = {1: (FIRST_SPANS, 16 * FIRST_SPANS), 2: (6, 24)}
+# The most spans that a basis with no size grows to, in a curve and in each margin of a tensor.
+_MOST_SPANS = {1: 16 * FIRST_SPANS, 2: 24}
 
 
 def fit_additive(
@@ -75,11 +75,11 @@ def fit_blocks(rows: Rows, blocks: list[Block], family: str) -> AdditiveFit:
         )
         for block in blocks
     ]
-    spans = {
-        index: _SPANS[len(block.bases)][0]
-        for index, block in enumerate(blocks)
-        if any(map(is_unsized, block.bases))
-    }
+    unsized = [index for index, block in enumerate(blocks) if any(map(is_unsized, block.bases))]
+    # Many curves start smaller, since the solve is cubic in their columns. Each still grows as it must.
+    curves = sum(blocks[index].copies for index in unsized)
+    first = {1: FIRST_SPANS // (1 if curves <= 2 else 2 if curves <= 5 else 4), 2: 6}
+    spans = {index: first[len(blocks[index].bases)] for index in unsized}
     while True:
         placed = [_sized(block, samples, spans.get(index, 0)) for index, block in enumerate(blocks)]
         check_size(placed)
@@ -90,11 +90,11 @@ def fit_blocks(rows: Rows, blocks: list[Block], family: str) -> AdditiveFit:
         free = [replace(block, shape=()) for block in placed] if spans else placed
         fitted = maximise(rows, free, family)
         cramped = _cramped(fitted, rows, family, samples, {index: free[index] for index in spans}, spans)
-        growing = [index for index in cramped if spans[index] < _SPANS[len(blocks[index].bases)][1]]
+        growing = [index for index in cramped if spans[index] < _MOST_SPANS[len(blocks[index].bases)]]
         if not growing:
             break
         for index in growing:
-            spans[index] = min(spans[index] * cramped[index], _SPANS[len(blocks[index].bases)][1])
+            spans[index] = min(spans[index] * cramped[index], _MOST_SPANS[len(blocks[index].bases)])
     for index in cramped:
         warn_limited(placed[index].bases[0])
     if spans and any(block.shape for block in placed):
@@ -139,5 +139,5 @@ def _cramped(
                 if getattr(block.penalty, "df", None) is None and misses_structure(
                     alone, block.bases[0], sample
                 ):
-                    cramped[index] = 4 if spans[index] == FIRST_SPANS else 2
+                    cramped[index] = 4 if spans[index] <= FIRST_SPANS else 2
     return cramped

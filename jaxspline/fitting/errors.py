@@ -9,8 +9,8 @@ import numpy as np
 import scipy
 
 from ..bases import Basis, Spline
-from ..bases._spline import fine_grid
 from ..bases._frames import BSplineFrame, Curves, Frame, apply
+from ..bases._spline import fine_grid
 from ..dispatch import Array, kernel, namespace, pad
 from ..kernels.rows import map_rows
 from ..trees import Node, replace

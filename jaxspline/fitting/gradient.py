@@ -21,7 +21,7 @@ from ..trees import replace
 from .closed_form import build_fit, checked_solution, domain_of, moments_of_rows, refined, sample_of
 from .fit import default_penalty, read_model
 from .free_knots import best_knots, with_knot_errors
-from .objective import Objective
+from .objective import Objective, local_values
 from .result import Fit
 from .starts import mixing_for, pilot_for
 from .training import train
@@ -165,6 +165,8 @@ class Trainer(NamedTuple):
             batch_size = self.batch_size if self.batch_size and self.batch_size < len(rows.x) else None
             by_moments = self.loss is squared and not self.free_knots and not batch_size
             data = normal if by_moments else _columns(rows, size)
+            if not (by_moments or self.free_knots or batch_size):
+                data = local_values(basis, data[0]), *data[1:]
         unit = np.asarray(weight * pilot.stiffness * pilot.spread**2)
         loss = pilot.loss
         if isinstance(loss, Quantile) and self.optimizer is None and not batch_size:
@@ -211,6 +213,10 @@ def _curve(layer: TrainableSpline) -> tuple[Basis, Any]:
 def _columns(rows: Rows, size: int) -> tuple[Any, Any, Any]:
     """Host rows are padded, so that a similar n compiles nothing."""
     if is_jax(rows.y):
-        return rows.x, rows.y, jnp.ones_like(rows.y, jnp.float32) if rows.weights is None else rows.weights
+        return (
+            rows.x.astype(float),
+            rows.y,
+            jnp.ones_like(rows.y, jnp.float32) if rows.weights is None else rows.weights,
+        )
     weights = np.ones(len(rows.x)) if rows.weights is None else rows.weights
     return pad(rows.x, size, fill=rows.x[0]), pad(rows.y, size), pad(weights, size)

@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from ..bases import Basis
 from ..bases._frames import BSplineFrame
-from ..dispatch import bucket, pad
+from ..dispatch import bucket, layout, pad, stack
 from ..inputs import Rows
 from ..kernels.rows import sum_rows
 from ..kernels.sums import Extraction, Spans, Sums
@@ -91,14 +90,12 @@ class SharedPass:
             model = Model.of(self.bases[index], penalty, shape, break_ties=False, size=size)
             models[index] = replace(model, band=union.degree + 1) if model.band and union else model
 
-        def layout(index: int) -> Hashable:
-            leaves, structure = jax.tree.flatten(models[index])
-            return id(self.unions.get(index)), structure, *(leaf.shape for leaf in leaves)
-
-        for members in _grouped({index: index for index in models}, layout):
+        for members in _grouped(
+            {i: i for i in models}, lambda i: (id(self.unions.get(i)), layout(models[i]))
+        ):
             step = max(1, _BATCH_ENTRIES // (max(round_.train.shape) * len(models[members[0]].one) ** 2))
             for batch in (members[start : start + step] for start in range(0, len(members), step)):
-                results = self._solve(batch, _stack([models[index] for index in batch]), round_, counts)
+                results = self._solve(batch, stack([models[index] for index in batch]), round_, counts)
                 yield from zip(batch, map(HeldOut._make, zip(*results, strict=True)), strict=True)
 
     def _solve(self, batch: list[int], models: Model, round_: Round, counts: np.ndarray) -> HeldOut:
@@ -110,7 +107,7 @@ class SharedPass:
             parts = (
                 self.frames[index].extraction(union.edges, tails).elevated(union.degree) for index in batch
             )  # pyright: ignore
-            extractions = _stack(
+            extractions = stack(
                 [Extraction(pad(first, spans), pad(weights, spans)) for first, weights in parts]
             )
             return held_out_from_spans(
@@ -136,7 +133,3 @@ def _grouped(items: dict[int, Any], key: Callable[[Any], Hashable]) -> list[list
     for index, item in items.items():
         groups[key(item)].append(index)
     return list(groups.values())
-
-
-def _stack(trees: list[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: np.array(leaves), *trees)

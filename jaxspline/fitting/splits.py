@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax.experimental.multihost_utils import process_allgather
 
 from ..inputs import as_count, unwrap_series
+from ..tables import read_factor
 
 # Splits share one labelling of the rows, and so one pass over them, up to this many groups.
 _MOST_GROUPS = 64
@@ -60,14 +62,15 @@ def read_folds(folds: Any, repeats: int, seed: int, y: Any, kept: Any) -> list[R
         return list(_from_pairs(folds.split(np.zeros((len(kept), 1)), given), kept))
     if isinstance(folds, Iterator) or (isinstance(folds, list) and folds and isinstance(folds[0], tuple)):
         return list(_from_pairs(folds, kept))
-    labels = np.asarray(unwrap_series(folds)[0])
+    is_spread = not getattr(folds, "is_fully_addressable", True)
+    labels = process_allgather(folds, tiled=True) if is_spread else np.asarray(unwrap_series(folds)[0])
     if labels.shape != kept.shape:
         raise ValueError(
             f"folds needs one label for each of the {len(kept):,} rows; got shape {labels.shape}."
         )
-    if any(label is None or label != label for label in (set(labels[kept].tolist()))):
+    group, names = read_factor("folds", labels[kept], most=n)
+    if np.isnan(group).any():
         raise ValueError("folds holds a missing label. Give every row a fold.")
-    names, group = np.unique(labels[kept], return_inverse=True)
     if len(names) < 2:
         raise ValueError("folds must hold at least 2 different labels.")
     return [Round.partition(group, len(names))]

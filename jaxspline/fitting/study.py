@@ -11,6 +11,8 @@ from ..bases import Basis
 from ..dispatch import Array, bucket, cast, double_precision, is_jax, namespace, pad
 from ..exceptions import CandidateWarning, trial_fits, warn
 from ..inputs import Rows, check_choice, refuse_tracers
+from ..kernels.rows import sum_rows
+from ..kernels.sums import add_rows, side_by_side
 from ..solvers.families import FAMILIES
 from ..solvers.shapes import read_shape
 from ..trees import replace
@@ -173,18 +175,17 @@ class Study:
         weights = self.rows.weights
         if weights is None:
             return (np.bincount(group, minlength=groups).astype(float),) * 2
-        with double_precision():
-            xp = namespace(weights)
-            live, total = (
-                np.asarray(xp.bincount(group, part.astype(float), minlength=groups))
-                for part in (weights > 0, weights)
-            )
+        live, total = sum_rows(_group_sums, np.zeros(()), (weights, group), groups=groups).T
         return live, total
 
     def spread(self) -> float:
         """The scale below which two scores differ only by rounding."""
         with double_precision():
             return float(self.rows.y.var() + 1e-8 * self.rows.y.mean() ** 2)
+
+
+def _group_sums(_: Array, real: Array, weights: Array, group: Array, *, groups: int) -> Array:
+    return add_rows(group, side_by_side([1.0 * (weights > 0), weights.astype(float)]), groups)
 
 
 def _term_name(block: Any) -> str:

@@ -119,7 +119,7 @@ def describe_additive(fit: "AdditiveFit") -> Text:
                 effect.name,
                 kind,
                 lam,
-                round(effect.edf, 3),
+                round(float(effect.edf), 3),
                 effect.test_df,
                 f"{statistic:.4g}",
                 p_value(effect.p_value),

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from ..dispatch import Array, double_precision, to_host
+from ..dispatch import Array, double_precision, stack, to_host
 from ..nn import TrainableSpline
 from ..nn._trainable import inverse_softplus
 from ..solvers.descent import Descent, Stopping, advance, begin, stopping_for
@@ -44,7 +44,7 @@ def train(
     earliest = steps if minibatch and optimizer is None else 0
     optimizer = optimizer or (_decaying_adam(steps) if minibatch else _LBFGS)
     with double_precision(), progress(None, "steps", steps) as bar:
-        layer, objective = (_stack(trees) if many else trees[0] for trees in (layers, objectives))
+        layer, objective = (stack(trees) if many else trees[0] for trees in (layers, objectives))
         objective = jax.tree.map(lambda a: jnp.asarray(a) if eqx.is_array(a) else a, objective)
         run = _compiled(_begin, many)(layer, objective, optimizer, steps)
         stopping = Stopping(100, 1e-4, earliest) if minibatch else stopping_for(run)
@@ -73,10 +73,6 @@ def train(
 @cache
 def _compiled(function: Callable[..., Descent], many: bool) -> Callable[..., Descent]:
     return eqx.filter_jit(eqx.filter_vmap(function) if many else function)
-
-
-def _stack(trees: list[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves) if eqx.is_array(leaves[0]) else leaves[0], *trees)
 
 
 def _on_trained(function: Callable[..., Array], layer: TrainableSpline) -> Callable[..., Array]:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
-from ..dispatch import Array
+from ..dispatch import Array, precise
 
 T = TypeVar("T")
 
@@ -34,6 +34,8 @@ def in_batches(function: Callable[..., T], members: int) -> Callable[..., T]:
     """The same function, which `vmap` runs on a few members at a time, so that a CPU's cache holds their work."""
     if jax.default_backend() != "cpu":
         return function
+    # The rules below are traced later, outside the caller's settings.
+    function = precise(function)
     batched = custom_vmap(function)
 
     @batched.def_vmap

@@ -5,8 +5,8 @@ Host rows are padded to a few fixed chunk sizes, so that a new n compiles nothin
 
 import math
 import os
-from concurrent.futures import ThreadPoolExecutor
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
@@ -55,7 +55,7 @@ def map_rows(
             f"{MAX_BYTES // 2**30} GiB. Pass x in batches. Fits and splines never need this matrix."
         )
     if is_jax((columns, parameters)):
-        return jitted(function)(parameters, *columns)
+        return jitted(_map_shards, ("function",))(parameters, columns, function=function)
     # XLA's large outputs are bound by page faults; NumPy's use huge pages.
     out, compiled = np.empty((rows, *tail)), jitted(function)
 
@@ -65,7 +65,7 @@ def map_rows(
             out[place], values = values[: place.stop - place.start], values[place.stop - place.start :]
 
     flat = tuple(column.ravel() for column in columns)
-    for _ in _side_by_side(fill, list(_chunks(flat, _chunk_size(rows, _MAPPED // width)))):
+    for _ in _side_by_side(fill, list(_chunks(flat, _chunk_size(rows, _MAPPED // width), align=True))):
         pass
     return out.reshape(columns[0].shape + tail)
 
@@ -99,26 +99,38 @@ def _chunk_size(rows: int, most: int) -> int:
     return min(size, 1 << max(most, 1).bit_length() - 1)
 
 
-def _across_devices(parameters: Any, columns: Any, *, width: int, **static: Any) -> Any:
+def _across_devices(parameters: Any, columns: Any, **static: Any) -> Any:
     """Sharded rows are summed where they lie, and only the sums are exchanged."""
-    scan = partial(_scan, width=width, **static)
+    mesh, axes = _row_axes(columns)
+    if not axes or (not mesh.explicit_axes and len(columns[0]) % mesh.size):
+        return _scan(parameters, columns, **static)
+    return _on_shards(lambda *args: jax.lax.psum(_scan(*args, **static), axes), parameters, columns, jax.P())
+
+
+def _map_shards(parameters: Any, columns: Any, *, function: Callable[..., Array]) -> Array:
+    mesh, axes = _row_axes(columns)
+    if not axes or not mesh.explicit_axes:
+        return function(parameters, *columns)
+    return _on_shards(
+        lambda parameters, columns: function(parameters, *columns), parameters, columns, jax.P(axes)
+    )
+
+
+def _row_axes(columns: Any) -> tuple[Any, Any]:
+    """The mesh, and its axes that hold the rows. Automatic axes do not say which those are, so they all count."""
     sharding = max(
         (jax.typeof(column).sharding for column in jax.tree.leaves(columns)), key=lambda s: s.mesh.size
     )
     mesh = sharding.mesh
-    # Automatic axes do not say which of them hold the rows, so all of them do.
-    axes = sharding.spec[0] if mesh.explicit_axes else mesh.auto_axes
-    if not axes or mesh.size == 1 or (not mesh.explicit_axes and len(columns[0]) % mesh.size):
-        return scan(parameters, columns)
+    return mesh, next(iter(sharding.spec), None) if mesh.explicit_axes else mesh.size > 1 and mesh.auto_axes
+
+
+def _on_shards(function: Callable[..., T], parameters: Any, columns: Any, result: Any) -> T:
+    mesh, axes = _row_axes(columns)
     with jax.sharding.use_abstract_mesh(mesh):
-        rows, whole = jax.P(axes), jax.P()
-        columns = jax.reshard(columns, rows) if mesh.explicit_axes else columns
+        columns = jax.reshard(columns, jax.P(axes)) if mesh.explicit_axes else columns
         local = jax.shard_map(
-            lambda *args: jax.lax.psum(scan(*args), axes),
-            mesh=mesh,
-            in_specs=(whole, rows),
-            out_specs=whole,
-            check_vma=False,
+            function, mesh=mesh, in_specs=(jax.P(), jax.P(axes)), out_specs=result, check_vma=False
         )
         return local(parameters, columns)
 
@@ -150,15 +162,15 @@ def _scan(
     return jax.lax.scan(add, zeros, (real - size * np.arange(steps, dtype=np.int32), stacked))[0]
 
 
-def _chunks(columns: tuple[Any, ...], size: int) -> Iterator[_Chunk]:
+def _chunks(columns: tuple[Any, ...], size: int, align: bool = False) -> Iterator[_Chunk]:
     """Chunks of one size.
 
-    JAX copies host memory unless it is aligned, so whole chunks start at an aligned row. The rows before and
-    after them share a padded chunk.
+    JAX copies host memory unless it is aligned. With `align`, whole chunks start at an aligned row, and the rows
+    before and after them share the padded chunk. Sums do without, since their rounding must not depend on an address.
     """
     rows = len(columns[0])
     count = rows % size
-    start = min(-columns[0].ctypes.data % _ALIGNMENT // 8, count)
+    start = min(-columns[0].ctypes.data % _ALIGNMENT // 8, count) * align
     end = start + rows - count
     for at in range(start, end, size):
         yield _Chunk((slice(at, at + size),), size, [a if a is None else a[at : at + size] for a in columns])

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..bases import BSpline
-from ..bases._frames import BSplineFrame
 from ..dispatch import Array, namespace
 from ..solvers.penalties import Smooth, penalty_root
 from ..trees import replace

@@ -11,7 +11,7 @@ from ..bases import Basis, Spline
 from ..bases._basis import check_basis, check_columns_limit
 from ..bases._frames import BSplineFrame
 from ..bases._knotted import KnotBasis
-from ..dispatch import Array, cast, namespace, to_host
+from ..dispatch import Array, cast, jitted, namespace, to_host
 from ..inputs import as_count, as_numbers, as_positive
 from ..solvers.active_set import cone_weights
 from ..solvers.shapes import Shape, check_shape, frame_generators, read_shape
@@ -170,7 +170,7 @@ class TrainableSpline(Module):
             return jnp.asarray(frame_generators(self.basis.frame(), self.shape)[0], weights.dtype) @ weights
 
 
-@jax.jit
+@jitted
 def _spline(layer: TrainableSpline) -> Spline:
     return Spline.from_frame(layer.basis, layer.frame_coef(), "nonnegative" in layer.shape)
 

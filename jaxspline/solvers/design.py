@@ -1,15 +1,17 @@
 """An additive model's rows as strips. Column 0 is the constant, and each block's columns follow."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..bases._frames import BSplineFrame, FormulaCurves, FormulaFrame, Local
-from ..dispatch import Array, bucket
+from ..bases._frames import FormulaCurves, FormulaFrame, Local
+from ..dispatch import Array, bucket, layout, stack
 from ..kernels.strips import WIDTH, Strips
 from ..tables import Key
 from ..trees import Node
@@ -17,16 +19,14 @@ from .terms import Block
 
 
 class _Reader(Node):
-    """One block. It knows its columns only by position, so other names compile nothing."""
+    """One block, as a function of its own columns."""
 
     margins: tuple[Local | FormulaCurves, ...]
     sizes: Array
     start: Array
-    inputs: tuple[int, ...] = eqx.field(static=True)
     has_levels: bool = eqx.field(static=True)
 
-    def __call__(self, columns: Sequence[Array]) -> Strips:
-        own = [columns[index] for index in self.inputs]
+    def __call__(self, own: Sequence[Array]) -> Strips:
         first, values = jnp.zeros((1, len(own[0])), jnp.int32), jnp.ones((1, len(own[0])), own[0].dtype)
         if len(own) > len(self.margins):
             by = own[-1][None]
@@ -53,34 +53,39 @@ def _local(margin: Local | FormulaCurves, x: Array) -> tuple[jax.Array, jax.Arra
 
 
 class Design(Node):
-    """Maps columns, in the order of `keys`, to strips. The constant is left to the caller."""
+    """Maps columns, in the order of `keys`, to strips. The constant is left to the caller.
+
+    Blocks of one form are stacked, so that they compile once. Columns go by position, so their names compile nothing.
+    """
 
     readers: tuple[_Reader, ...]
+    inputs: tuple[tuple[tuple[int, ...], ...], ...] = eqx.field(static=True)
     size: int = eqx.field(static=True)
 
     @classmethod
     def of(cls, blocks: Sequence[Block], keys: Sequence[Key], rows: int) -> "Design":
-        starts, readers = block_starts(blocks), []
+        starts, forms = block_starts(blocks), defaultdict(list)
         for block, start in zip(blocks, starts, strict=False):
-            frames = [basis.frame() for basis in block.bases]
+            frames: list[Any] = [basis.frame() for basis in block.bases]
             margins = tuple(
                 FormulaCurves(frame.formula, None, 0)
                 if isinstance(frame, FormulaFrame)
                 else frame.local(0, rows)
                 for frame in frames
-                if isinstance(frame, FormulaFrame | BSplineFrame)
             )
-            sizes, inputs = (
-                np.array([frame.size for frame in frames], np.int32),
-                tuple(map(keys.index, block.keys)),
-            )
-            readers.append(
-                _Reader(margins, sizes, np.array(start, np.int32), inputs, block.levels is not None)
-            )
-        return cls(tuple(readers), bucket(starts[-1] + WIDTH))
+            sizes = np.array([frame.size for frame in frames], np.int32)
+            reader = _Reader(margins, sizes, np.array(start, np.int32), block.levels is not None)
+            forms[layout(reader), len(block.keys)].append((reader, tuple(map(keys.index, block.keys))))
+        readers, inputs = zip(*(zip(*members, strict=True) for members in forms.values()), strict=True)
+        return cls(tuple(map(stack, readers)), inputs, bucket(starts[-1] + WIDTH))
 
     def __call__(self, columns: Sequence[Array]) -> Strips:
-        return Strips(*map(jnp.concatenate, zip(*(reader(columns) for reader in self.readers), strict=True)))
+        parts = []
+        for readers, inputs in zip(self.readers, self.inputs, strict=True):
+            own = [jnp.stack([columns[index] for index in indices]) for indices in zip(*inputs, strict=True)]
+            strips = jax.lax.map(lambda pair: pair[0](pair[1]), (readers, own))
+            parts.append([jax.lax.collapse(array, 0, 2) for array in strips])
+        return Strips(*map(jnp.concatenate, zip(*parts, strict=True)))
 
 
 def block_starts(blocks: Sequence[Block]) -> list[int]:

@@ -33,7 +33,7 @@ class Family(NamedTuple):
     curvature: Callable[[Array, Array], Array]
     mean_slope: Callable[[Array], Array]
     variance: Callable[[Array], Array]
-    start: Callable[[Array, Array], Array]
+    start: Callable[[Array], Array]
     saturated: Callable[[Array, Array, Any], Array]
 
 
@@ -80,7 +80,7 @@ FAMILIES = {
         lambda eta, y: jnp.ones_like(eta),
         lambda mean: mean**0,
         lambda mean: mean**0,
-        lambda y, w: y,
+        lambda y: y,
         lambda y, w, dispersion: jnp.log(w / (2 * jnp.pi * dispersion)) / 2,
     ),
     "binomial": Family(
@@ -91,7 +91,7 @@ FAMILIES = {
         _binomial_curvature,
         _binomial_variance,
         _binomial_variance,
-        lambda y, w: jnp.log((w * y + 0.5) / (w - w * y + 0.5)),
+        lambda y: jnp.log((y + 0.2) / (1.2 - y)),
         _binomial_saturated,
     ),
     "poisson": Family(
@@ -102,7 +102,7 @@ FAMILIES = {
         lambda eta, y: jnp.exp(eta),
         lambda mean: mean,
         lambda mean: mean,
-        lambda y, w: jnp.log(y + 0.1),
+        lambda y: jnp.log(y + 0.1),
         lambda y, w, _: w * (xlogy(y, y) - y - gammaln(y + 1)),
     ),
     "gamma": Family(
@@ -113,7 +113,7 @@ FAMILIES = {
         lambda eta, y: y * jnp.exp(-eta),
         lambda mean: mean,
         lambda mean: mean**2,
-        lambda y, w: jnp.log(y),
+        lambda y: jnp.log(y),
         _gamma_saturated,
     ),
 }

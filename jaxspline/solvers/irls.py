@@ -73,7 +73,7 @@ def _chunk(
     strips = state.design(cast(columns, float))
     strips = strips._replace(values=jnp.where((w > 0)[None, :, None], strips.values, 0))
     eta = state.coef[0] + strips.times(state.coef) + (0 if offset is None else offset)
-    about = jnp.where(state.fresh, model.start(y, w), jnp.where(w > 0, eta, 0))
+    about = jnp.where(state.fresh, model.start(y), jnp.where(w > 0, eta, 0))
     ones = jnp.ones_like(about)
     deviance, slope = jax.jvp(lambda eta: w * model.deviance(eta, y), (about,), (ones,))
     stiffness, bend = jax.jvp(lambda eta: w * model.curvature(eta, y), (about,), (ones,))
@@ -148,7 +148,7 @@ class Irls:
         by_df = any(getattr(part.block.penalty, "df", None) is not None for part in self.coordinates.parts)
         for count in range(_MOST_STEPS):
             problem = self._problem(totals, coef)
-            if choosing and count < _MOST_CHOICES and not converged:
+            if choosing and count < _MOST_CHOICES and not converged and not self._is_separated(totals):
                 lams = self._choose(problem, given, None if count < 2 else lams)
             penalty = lams @ diagonals
             answer = self._solve(problem, penalty, cone)
@@ -190,6 +190,15 @@ class Irls:
         separated = bool(totals.extreme_rows) and not is_gaussian and abs(span @ step).max() > 0.1
         converged = bool(converged and answer.converged and not separated)  # pyright: ignore[reportPossiblyUnbound]
         return Estimate(self.origin + span @ coef, answer, lams, problem, converged, separated)  # pyright: ignore
+
+    def _is_separated(self, totals: Totals) -> bool:
+        """With no deviance left to trade against, the lams would fall for ever."""
+        return (
+            FAMILIES[self.family].known_scale
+            and totals.extreme_rows > 0
+            and totals.deviance < 1
+            and totals is not self.first
+        )
 
     def _totals(
         self,
