@@ -24,7 +24,7 @@ def kan(inputs, grid, batch, gradient, refined=False):
     layer = js.nn.KANLayer(inputs, 64, grid=5 if refined else grid, key=jax.random.key(0))
     layer = layer.refine(x, grid) if refined else layer
     peer = SplineLayer(inputs, 64, k=3, G=grid, seed=0)
-    # jaxkan's knots run on past the boundary, so its coefficients are other ones. A cubic lies in both spaces.
+    # jaxkan's knots run on past the boundary, so its coefficients differ. A cubic lies in both spaces.
     at, cubics = np.linspace(-1, 1, 8 * grid), np.random.default_rng(0).normal(0, 0.1, (64, inputs, 4))
     values = cubics @ np.vander(at, 4).T
     theirs = np.asarray(peer.basis(jnp.tile(at[:, None], (1, inputs))), float)

@@ -57,7 +57,8 @@ def main():
         if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
     }
     print(
-        "| job | warm | fastest peer | ratio | goal | first call | peak memory added |\n|---|---|---|---|---|---|---|"
+        "| job | warm | fastest peer | ratio | goal | first call | peak memory added "
+        "|\n|---|---|---|---|---|---|---|"
     )
     failures = 0
     for name in harness.JOBS:

@@ -125,7 +125,7 @@ def bucket(size: int) -> int:
     return 3 * power // 4 if power > 32 and size <= 3 * power // 4 else power
 
 
-def pad(array: Array, *sizes: int | None, fill: float = 0) -> Array:
+def pad(array: Any, *sizes: int | None, fill: float = 0) -> Any:
     """Grow the leading axes to `sizes`; None leaves an axis alone."""
     shape = tuple(size or old for size, old in zip(sizes, array.shape, strict=False))
     shape += array.shape[len(sizes) :]

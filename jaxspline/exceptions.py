@@ -50,7 +50,7 @@ def warn(message: str, category: type[Warning]) -> None:
 
 @contextmanager
 def trial_fits() -> Iterator[None]:
-    """Silence the warnings of fits that the user never sees. Unlike a warnings filter, this is thread-safe."""
+    """Silence the warnings of fits that the user never sees. Unlike a filter, this is thread-safe."""
     token = _SILENCED.set((ExtrapolationWarning, KnotWarning, RankWarning, PrecisionWarning))
     try:
         yield

@@ -168,7 +168,8 @@ def _number(argument: str, item: Any, row: int) -> float:
     if isinstance(item, datetime.timedelta | np.timedelta64):
         return float(_days(np.asarray(np.timedelta64(item))))
     raise TypeError(
-        f"{argument} must hold real numbers or dates, but row {row} is {item!r:.60}. Convert it to numbers first."
+        f"{argument} must hold real numbers or dates, but row {row} is {item!r:.60}. Convert it to numbers "
+        "first."
     )
 
 
@@ -291,7 +292,8 @@ def check_spread(argument: str, extent: np.ndarray, stored_as: Any) -> None:
     step = float(jnp.finfo(stored_as).eps) * max(abs(low), abs(high))
     if 0 < high - low < 1000 * step and jnp.finfo(stored_as).bits >= 32:
         warn(
-            f"{argument} is stored as {np.dtype(stored_as)}, which holds only about {(high - low) / step:.0f} "
+            f"{argument} is stored as {np.dtype(stored_as)}, which holds only about "
+            f"{(high - low) / step:.0f} "
             f"steps between {low:.17g} and {high:.17g}. Subtract its start before converting it to floats.",
             PrecisionWarning,
         )

@@ -16,7 +16,7 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError('Plots need Matplotlib. Install jaxspline with its "plot" extra.') from error
 
-from .bases import Basis
+from .bases import RBF, Basis
 from .bases._spline import fine_grid
 from .exceptions import UndefinedStatistic, trial_fits
 from .fitting.additive_result import AdditiveFit
@@ -36,10 +36,9 @@ _MOST_PANELS = 8
 def plot_basis(basis: Basis, ax: Axes | None, derivative: int) -> Axes:
     basis.check_placed()
     extent = np.array([-1.0, 1.0]) if basis.boundary is None else np.asarray(basis.boundary)
-    x, ax = (
-        fine_grid(basis, extent if extent[0] < extent[1] else extent + np.array([-3, 3]) * basis.width),
-        _axes(ax),
-    )  # pyright: ignore
+    if isinstance(basis, RBF) and extent[0] == extent[1]:
+        extent = extent + np.array([-3, 3]) * np.asarray(basis.width)
+    x, ax = fine_grid(basis, extent), _axes(ax)
     ax.plot(x, np.asarray(basis(x, derivative)), linewidth=1.5)
     _mark_knots(ax, np.asarray(basis.knots))
     _label(ax, "x", type(basis).__name__ + (f", derivative {derivative}" if derivative else ""))
@@ -135,7 +134,7 @@ def plot_effect(effect: Effect, ax: Axes | None) -> Axes:
         _mark_knots(ax, np.asarray(block.bases[0].knots))
         _label(ax, str(block.inputs[0]), title, effect.dates[0])
     else:
-        x, y = np.meshgrid(*np.linspace(*effect.domain.T, 80).T)
+        x, y = np.meshgrid(*np.linspace(effect.domain[:, 0], effect.domain[:, 1], 80).T)
         contours = ax.contourf(x, y, effect(x.ravel(), y.ravel()).reshape(x.shape), 12)
         ax.figure.colorbar(contours).set_label(title, parse_math=False)
         _label(ax, str(block.inputs[0]), str(block.inputs[1]), effect.dates[0])
@@ -154,7 +153,7 @@ def plot_layers(layers: Sequence[KANLayer]) -> Figure:
         squeeze=False,
     )
     for depth, (layer, row) in enumerate(zip(layers, panels, strict=True)):
-        x = np.linspace(*np.asarray(layer.boundary).T, 200)
+        x = np.linspace(layer.boundary[:, 0], layer.boundary[:, 1], 200)
         curves = np.asarray(jax.vmap(layer.edges)(jnp.asarray(x)), float)
         # Wide layers show the inputs that matter most.
         shown = np.sort(np.argsort(-curves.std(0).sum(0))[:columns])

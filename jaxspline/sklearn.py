@@ -40,7 +40,7 @@ class _SplineModel(BaseEstimator):
     penalty: Penalty | None
     shape: Any
 
-    def _fit_one(self, X: np.ndarray, y: np.ndarray, sample_weight: Any, family: str) -> Any:
+    def _fit_one(self, X: np.ndarray, y: np.ndarray, sample_weight: Any, family: Any) -> Any:
         weights = (
             None
             if sample_weight is None
@@ -58,7 +58,7 @@ class _SplineModel(BaseEstimator):
         # Constant columns carry nothing, and a column of two values can carry only a line.
         low, high = live.min(0), live.max(0)
         curved = ((live > low) & (live < high)).any(0)
-        terms = {
+        terms: dict[Any, Any] = {
             name: Term(basis, penalty=self.penalty, shape=shape)
             if curves
             else Term(BSpline(1, n_knots=0), shape=shape)
@@ -66,13 +66,13 @@ class _SplineModel(BaseEstimator):
             if varies
         }
         if not terms:
-            return fit(np.arange(len(y)), y, Polynomial(0), family=family, weights=weights)  # pyright: ignore
+            return fit(np.arange(len(y)), y, Polynomial(0), family=family, weights=weights)
         if X.shape[1] == 1:
             (term,) = terms.values()
             return fit(
                 X, y, term.basis, penalty=term.penalty, shape=term.shape, family=family, weights=weights
-            )  # pyright: ignore
-        return fit_additive(dict(zip(names, X.T, strict=True)), y, terms, family=family, weights=weights)  # pyright: ignore
+            )
+        return fit_additive(dict(zip(names, X.T, strict=True)), y, terms, family=family, weights=weights)
 
     def _predict_with(self, fits: list[Any], X: Any, scale: str) -> np.ndarray:
         X = _validated(self, X, reset=False)

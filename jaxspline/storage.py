@@ -1,4 +1,4 @@
-"""Fits as files: a NumPy `.npz` archive of plain arrays, with versioned JSON that says how they fit together."""
+"""Fits as files: an `.npz` archive of plain arrays, with versioned JSON that says how they fit together."""
 
 import dataclasses
 import json
@@ -25,7 +25,7 @@ from .solvers.penalties import Lasso, Ridge, Smooth
 from .solvers.terms import Block
 from .trees import build
 
-# The names of these classes and of their fields are the format. Changing one takes a new version and a migration.
+# The names of these classes and their fields are the format. A change takes a new version and a migration.
 VERSION = 1
 _FAMILIES = [kind for kind in vars(bases).values() if isinstance(kind, type)]
 _PARTS = [Fit, AdditiveFit, Effect, Linear, Block, Scores, Labels, LassoPath, Smooth, Ridge, Lasso]
@@ -82,7 +82,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def _fields(kind: Any) -> list[str]:
     return (
-        list(kind._fields) if issubclass(kind, tuple) else [field.name for field in dataclasses.fields(kind)]
+        list(kind._fields) if hasattr(kind, "_fields") else [field.name for field in dataclasses.fields(kind)]
     )
 
 

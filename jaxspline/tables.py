@@ -88,7 +88,7 @@ def holds_labels(data: Any) -> bool:
         return True
     values = data if isinstance(data, jax.Array) else np.asarray(unwrap_series(data)[0])
     return values.dtype.kind in "US" or (
-        values.dtype == object and any(isinstance(v, str) for v in values.flat)
+        values.dtype == object and any(isinstance(v, str) for v in values.ravel())
     )
 
 
@@ -127,7 +127,8 @@ def read_factor(
         codes = {level: code for code, level in enumerate(levels)}
         if unseen := present - codes.keys():
             raise ValueError(
-                f"{argument} holds {min(unseen, key=str)!r}, which the fit never saw. Its levels are {_listed(levels)}."
+                f"{argument} holds {min(unseen, key=str)!r}, which the fit never saw. Its levels are "
+                f"{_listed(levels)}."
             )
         return xp.asarray([codes.get(label, np.nan) for label in labels], float)[index].reshape(
             values.shape

@@ -34,7 +34,7 @@ close(
     js.fit_additive({"x": x, "z": z}, y, terms).coef,
 )
 
-with pytest.raises(ValueError, match="several processes.*knots= and boundary="):
+with pytest.raises(ValueError, match=r"several processes.*knots= and boundary="):
     js.fit(xs, ys, js.BSpline(df=8), weights=w)
 y[1000] = np.nan
 xs, ys, w = js.shard_rows(x[own], y[own])

@@ -1,5 +1,7 @@
 """One suite for every basis."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -68,9 +70,7 @@ def test_derivatives_equal_autodiff_and_differences(basis, x64):
 @every_basis
 def test_integral_equals_quadrature(basis):
     breaks = np.array([-0.45, -0.3, 0, 0.3, 0.55, 0.7, 1, 1.3, 1.55])
-    areas = [
-        fixed_quad(lambda x: basis(x).T, a, b, n=20)[0] for a, b in zip(breaks, breaks[1:], strict=False)
-    ]
+    areas = [fixed_quad(lambda x: basis(x).T, a, b, n=20)[0] for a, b in itertools.pairwise(breaks)]
     close(np.diff(basis.integral(breaks), axis=0), areas)
     close(basis.integral(0.0), np.zeros(basis.df))
 

@@ -126,7 +126,7 @@ def test_booleans_and_two_labels_are_binomial():
         pd.Series(pd.Categorical(np.where(success, "a", "b"), ["b", "a"])),
     ):
         close(js.fit(R_X, y, NS, family="binomial").coef, wanted)
-    with pytest.raises(ValueError, match="two labels.*'a', 'b', 'c'"):
+    with pytest.raises(ValueError, match=r"two labels.*'a', 'b', 'c'"):
         js.fit(R_X, DATA["g"], NS, family="binomial")
 
 

@@ -71,7 +71,7 @@ def test_damaged_foreign_and_newer_files(tmp_path):
             )
         },
     )
-    with pytest.raises(ValueError, match="format 99.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
         js.load(path)
 
 

@@ -131,7 +131,8 @@ class Basis(Module):
     def check_placed(self) -> None:
         if not self.placed:
             raise ValueError(
-                f"{self!r} is not placed yet. Call basis.place(x) first, or give it both knots= and boundary=."
+                f"{self!r} is not placed yet. Call basis.place(x) first, or give it both knots= and "
+                "boundary=."
             )
 
     def check_resolution(self, dtype: np.dtype) -> None:
@@ -142,7 +143,8 @@ class Basis(Module):
         if (np.diff(at) < 100 * np.spacing(np.maximum(abs(at[1:]), abs(at[:-1])).astype(dtype))).any():
             raise ValueError(
                 f"{dtype} cannot tell apart knots {np.diff(at).min():.3g} apart near {abs(at).max():.6g}. "
-                "Rescale x and the knots (subtract the start, in float64), pass NumPy data, or enable jax_enable_x64."
+                "Rescale x and the knots (subtract the start, in float64), pass NumPy data, or enable "
+                "jax_enable_x64."
             )
 
 

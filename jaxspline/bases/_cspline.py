@@ -9,7 +9,7 @@ from ._knotted import ColumnOptions, KnotBasis, KnotOptions, prepend_zeros
 
 @final
 class CSpline(KnotBasis):
-    """Integrals of I-splines, scaled to reach 1 at the right end: each is convex. They equal `cSpline` in splines2.
+    """Integrals of I-splines: each is convex, and 1 at the right end. They equal `cSpline` in splines2.
 
     `degree` is that of the M-splines, so the pieces have two more. With m knots there are m + degree + 1
     columns. Outside the boundary they continue as straight lines. A model adds a constant and a slope.

@@ -132,7 +132,8 @@ class KnotBasis(Basis):
             and not boundary[0] < values[0] <= values[-1] < boundary[1]
         ):
             raise ValueError(
-                f"knots must lie strictly inside the boundary {show(boundary)}, but run from {values[0]:.10g} to "
+                f"knots must lie strictly inside the boundary {show(boundary)}, but run from "
+                f"{values[0]:.10g} to "
                 f"{values[-1]:.10g}. List only interior knots, or pass a wider boundary=."
             )
         return values
@@ -179,7 +180,7 @@ class KnotBasis(Basis):
             raise ValueError(
                 f"{self!r} has no size. Give it df=, n_knots= or knots=, or let a fitter choose one."
             )
-        knots = np.linspace(*boundary, self.wanted + 2)[1:-1]
+        knots = np.linspace(boundary[0], boundary[1], self.wanted + 2)[1:-1]
         if self.spacing == "quantile" and self.wanted:
             knots = _quantile_knots(sample.within(boundary, self.periodic), self.wanted, boundary)
         if not _strictly_inside(knots, boundary):

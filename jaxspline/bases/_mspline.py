@@ -11,7 +11,8 @@ from ._knotted import ColumnOptions, KnotBasis, KnotOptions, constant_first
 class MSpline(KnotBasis):
     """B-splines scaled to integrate to 1, so that each is a density. They equal `mSpline` in splines2.
 
-    With m knots there are m + degree + 1 columns, or m + 1 given a `period`. They are zero outside the boundary.
+    With m knots there are m + degree + 1 columns, or m + 1 given a `period`. They are zero outside the
+    boundary.
 
     Example:
         >>> MSpline(degree=1, knots=[0.5], boundary=(0, 1)).integral(1.0)

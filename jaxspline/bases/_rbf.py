@@ -83,8 +83,9 @@ class RBF(FormulaBasis):
         if self.df is None:
             raise ValueError("RBF() has no size. Give it df= or centers=, or let a fitter choose one.")
         sample.check_varies()
-        spread = np.linspace(*sample.extent, self.df) if self.df > 1 else [sample.extent.mean()]
-        width = np.ptp(sample.extent) / 2 if self.width is None and self.df == 1 else self.width
+        low, high = sample.extent
+        spread = np.linspace(low, high, self.df) if self.df > 1 else [(low + high) / 2]
+        width = (high - low) / 2 if self.width is None and self.df == 1 else self.width
         return RBF(centers=spread if self.centers is None else self.centers, width=width)
 
     def columns(self, x: Array, order: int) -> jax.Array:

@@ -45,8 +45,8 @@ def fit_additive(
         data: A pandas or Polars frame, a dict of columns, or a 2-D array.
         y: An array, or the name of a column.
         terms: Maps a column's name or index to a basis, a `Factor` or a `Term`, and a pair of names to a
-            `Tensor`. A term is smoothed if its bases have no size, or its `Term` has a penalty. `Polynomial(1)`
-            is a linear term.
+            `Tensor`. A term is smoothed if its bases have no size, or its `Term` has a penalty.
+            `Polynomial(1)` is a linear term.
         family: As in `fit`.
         weights: An array, or the name of a column.
         offset: An array, or the name of a column, which new frames then need too.

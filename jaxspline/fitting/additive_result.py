@@ -71,7 +71,7 @@ class AdditiveFit(Regression):
     def predict(
         self, data: Any, scale: Literal["response", "link"] = "response", *, offset: Any = None
     ) -> Array:
-        """The fitted mean of each row. `offset` is an array or a column's name; by default the fit's column, or 0."""
+        """The fitted mean of each row. `offset` is an array or a name; by default the fit's column, or 0."""
         return self._respond(self._evaluate(self._read(data), False), scale, self._offset(data, offset))
 
     def se(self, data: Any) -> Array:
@@ -130,12 +130,12 @@ class AdditiveFit(Regression):
     def parametric(self) -> np.ndarray:
         """Which coefficients bear no penalty and no shape, and so have classical tests."""
         plain = ((not e.lam.any() and not e.block.shape, len(e.coefficients()[0])) for e in self.effects)
-        return np.repeat(*zip((True, 1), *plain, strict=True))
+        return np.array([True] + [is_plain for is_plain, count in plain for _ in range(count)])
 
     def __repr__(self) -> str:
         family = f', family="{self.family}"' * (self.family != "gaussian")
         terms = " + ".join(effect.name for effect in self.effects)
-        return f"AdditiveFit({self.labels.y} ~ {terms}{family}, n={self.n}, edf={self.edf:.4g}, deviance={self.deviance:.6g})"
+        return f"AdditiveFit({self.labels.y} ~ {terms}{family}, {self._brief()})"
 
     def _blocks(self) -> Iterator[Block]:
         return (effect.block for effect in self.effects if not effect.level)
@@ -204,7 +204,7 @@ def _effect(
 
 
 def _wald(fitted: Likelihood, part: Part) -> tuple[float, int]:
-    """On the term's fitted values, in as many of their directions of most variance as it has degrees of freedom."""
+    """On the term's fitted values, in their direction of most variance for each degree of freedom."""
     answer, own = fitted.estimate.answer, part.own
     if own.start == own.stop:
         return 0.0, 0

@@ -16,9 +16,10 @@ from .summary import Text, p_value, table
 
 @dataclass(frozen=True, repr=False)
 class Anova:
-    """R's table, with one entry a fit. `f` and `p` test each fit against the one before, so they start with NaN.
+    """R's table, an entry a fit. `f` and `p` test each against the one before, so they start with NaN.
 
-    For a family other than the Gaussian, `rss` holds deviances. If its scale is known, `p` is from chi-squared.
+    For a family other than the Gaussian, `rss` holds deviances. If its scale is known, `p` is from
+    chi-squared.
     """
 
     df_resid: np.ndarray
@@ -53,12 +54,13 @@ def anova(*fits: Fit) -> Anova:
         same_total = np.isclose(first.scores.null_deviance, second.scores.null_deviance, rtol=1e-8, atol=0)
         if first.n != second.n or first.family != second.family or not same_total:
             raise ValueError(
-                f"Fits {number} and {number + 1} differ in their rows, y, weights or family. Fit the same data."
+                f"Fits {number} and {number + 1} differ in their rows, y, weights or family. Fit the same "
+                "data."
             )
         if not _is_nested(*sorted((first, second), key=lambda fit: len(fit.coef))):
             raise ValueError(
-                f"Fits {number} and {number + 1} are not nested: {first.basis!r} and {second.basis!r}. Give the "
-                "larger all the knots of the smaller, or compare them by aic or cross_validate."
+                f"Fits {number} and {number + 1} are not nested: {first.basis!r} and {second.basis!r}. Give "
+                "the larger all the knots of the smaller, or compare them by aic or cross_validate."
             )
     df_resid, rss = np.array([(fit.df_resid, fit.deviance) for fit in fits]).T
     largest, df = fits[df_resid.argmin()], -np.diff(df_resid, prepend=np.nan)

@@ -102,7 +102,7 @@ def fit_rows(
 
 
 def refined(rows: Rows, moments: Moments, solution: Solution, plain: bool) -> Solution:
-    """Read the rows again if the sums lost digits: for the RSS and, if the fit is `plain`, its coefficients."""
+    """Read the rows again if the sums lost digits: for the RSS, and a `plain` fit's coefficients."""
     if solution.rss * REFINE_PAST >= moments.normal.squares and not (
         plain and solution.condition > REFINE_PAST
     ):
@@ -129,8 +129,8 @@ def checked_solution(moments: Moments, penalty: Penalty | None, shape: Shape) ->
         raise ValueError(
             "There are no rows to fit."
             if moments.n == 0 and np.isfinite(moments.normal.squares)
-            else "The moments are not finite: x, y or the weights held NaN, infinity, a negative weight, or values "
-            "whose squares overflow. Clean or rescale the rows, or give bad ones a weight of zero."
+            else "The moments are not finite: x, y or the weights held NaN, infinity, a negative weight, or "
+            "values whose squares overflow. Clean or rescale the rows, or give bad ones a weight of zero."
         )
     if status == Status.OUTSIDE:
         raise outside_error(moments.basis)
@@ -150,8 +150,8 @@ def check_covered(basis: Basis, shape: Shape, extent: np.ndarray) -> None:
 
 def outside_error(basis: Basis) -> ValueError:
     return ValueError(
-        f"Some x lie outside the boundary {show(np.asarray(basis.boundary))}, where this model's tails cannot "
-        "follow the data. Widen boundary= to cover x, or drop those rows."
+        f"Some x lie outside the boundary {show(np.asarray(basis.boundary))}, where this model's tails "
+        "cannot follow the data. Widen boundary= to cover x, or drop those rows."
     )
 
 
@@ -181,8 +181,9 @@ def build_fit(
     estimator, columns = estimator_of(penalty, shape), basis.columns_count + basis.added
     if estimator == "plain" and solution.rank < columns:
         warn(
-            f"The data determine only {solution.rank} of {columns} coefficients, so this is the smoothest of many "
-            "equally good fits, and se is infinite where they say nothing. Use fewer knots, or penalty=Smooth().",
+            f"The data determine only {solution.rank} of {columns} coefficients, so this is the smoothest of "
+            "many equally good fits, and se is infinite where they say nothing. Use fewer knots, or "
+            "penalty=Smooth().",
             RankWarning,
         )
     if not solution.converged:

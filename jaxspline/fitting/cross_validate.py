@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..dispatch import double_precision, to_host
+from ..dispatch import cast, double_precision, to_host
 from ..inputs import check_choice
 from ..solvers.moments import takes_rows_outside
 from ..solvers.penalties import Lasso
@@ -16,7 +16,7 @@ from .progress import progress
 from .selection import Selection, Tally
 from .shared_pass import SharedPass
 from .splits import Round, read_folds
-from .study import Study, as_double
+from .study import Study
 
 # Leaving out one row at a time by refitting costs n fits a candidate.
 MOST_REFITS = 1000
@@ -36,8 +36,8 @@ def cross_validate(
 ) -> Selection:
     """Score candidates by their error on held-out rows.
 
-    For least squares, the rows are read once and the solves are vmapped over folds and candidates. Whatever is
-    learned from y, such as lam or free knots, is learned inside each fold.
+    For least squares, the rows are read once and the solves are vmapped over folds and candidates. Whatever
+    is learned from y, such as lam or free knots, is learned inside each fold.
 
     Args:
         x: As the fitter takes it.
@@ -178,8 +178,8 @@ def _learns_lam(basis: Any, penalty: Any) -> bool:
 def _check_refits(study: Study) -> None:
     if study.n > MOST_REFITS:
         raise ValueError(
-            f"Leave-one-out has no shortcut for these fits, and refitting is limited to {MOST_REFITS:,} rows; "
-            f"there are {study.n:,}. Use cross_validate with folds=10."
+            f"Leave-one-out has no shortcut for these fits, and refitting is limited to {MOST_REFITS:,} "
+            f"rows; there are {study.n:,}. Use cross_validate with folds=10."
         )
 
 
@@ -194,7 +194,9 @@ def _by_leverage(study: Study, bases: dict[int, Any]) -> Selection:
         if fitted.df_resid < 1 + 1e-6:
             return
         with double_precision():
-            unit = to_host(fitted.basis.follow(unit_errors, (as_double(rows.x),), (fitted.errors,), order=0))
+            unit = to_host(
+                fitted.basis.follow(unit_errors, (cast(rows.x, float),), (fitted.errors,), order=0)
+            )
         spare = 1 - weights * np.where(weights > 0, unit, 0) ** 2
         found = weights * (to_host(residuals(rows, fitted.spline)) / np.maximum(spare, 1e-9)) ** 2
         # At leverage 1 the shortcut is 0 / 0, so those few rows are really left out.

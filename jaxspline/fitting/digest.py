@@ -15,7 +15,7 @@ from ..solvers.moments import clean
 
 
 class Digest(NamedTuple):
-    """The mean x, the mean centred y and the weight of each bin. A bin is one distinct x if there are few enough.
+    """Each bin's mean x, mean centred y and weight. A bin is one distinct x if there are few enough.
 
     Attributes:
         within: The sum of squares of each bin's y about their mean.

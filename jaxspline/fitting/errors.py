@@ -85,7 +85,7 @@ def _lengths(curves: tuple[Curves, Curves | None], x: Array) -> jax.Array:
 
 
 def moving_coef_root(basis: Basis, spline: Spline, errors: FrameErrors, knot_root: Array) -> np.ndarray:
-    """A root of the covariance of coefficients whose knots were estimated too, from those of the curve and knots."""
+    """A root of the covariance of coefficients on estimated knots, from those of the curve and the knots."""
     x = fine_grid(basis, points=0)
     return np.asarray(_coef_changes(basis, x, spline(x), errors.rows_at(x, 0), knot_root))
 

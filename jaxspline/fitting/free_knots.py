@@ -45,17 +45,19 @@ def fit_knots(
 ) -> Fit:
     """Least squares over the places of the knots too, by a global search.
 
-    Standard errors, bands and AIC count the knots as estimated. The arguments that `fit` has mean the same here.
+    Standard errors, bands and AIC count the knots as estimated. The arguments that `fit` has mean the same
+    here.
 
     Args:
         x: The predictor.
         y: The response.
-        basis: `BSpline` of degree 1 or more, `Natural`, `ISpline` or another continuous family. Its size is the
-            count of knots, and any knots that it has are a start. With no size, BIC chooses the count.
+        basis: `BSpline` of degree 1 or more, `Natural`, `ISpline` or another continuous family. Its size is
+            the count of knots, and any knots that it has are a start. With no size, BIC chooses the count.
         shape: Holds at every x.
-        min_gap: The least distance between knots, in x's units; by default, about the mean spacing of distinct x.
-            Unless it is 0, the search also keeps the curve near the range of y, and passes over isolated outliers.
-            0 gives the raw least-squares optimum, which can swing wildly between points.
+        min_gap: The least distance between knots, in x's units; by default, about the mean spacing of
+            distinct x.
+            Unless it is 0, the search also keeps the curve near the range of y, and passes over isolated
+            outliers. 0 gives the raw least-squares optimum, which can swing wildly between points.
         effort: Each step above 1 adds 64 random relocations of a few knots.
         weights: As in R's `lm`.
         seed: For those relocations.
@@ -129,8 +131,8 @@ def _without_knots(basis: Basis, sample: Sample, shape: Shape) -> KnotBasis:
     is_smooth = isinstance(basis, KnotBasis) and basis.repeats == 1 and basis.degree + basis.integrations > 0
     if not isinstance(basis, KnotBasis) or not is_smooth or basis.periodic or basis.spacing == "all":
         raise ValueError(
-            f"The knots of {basis!r} cannot be optimised. Use BSpline of degree 1 or more, Natural or ISpline, "
-            "without period= or continuity=."
+            f"The knots of {basis!r} cannot be optimised. Use BSpline of degree 1 or more, Natural or "
+            "ISpline, without period= or continuity=."
         )
     with trial_fits():
         bare = basis.resized(0).place_on(sample)

@@ -15,7 +15,7 @@ from ..nn import TrainableSpline
 from ..solvers.descent import Descent, check_optimizer
 from ..solvers.least_squares import frame_coef
 from ..solvers.losses import Loss, Quantile, RoundedQuantile, read_loss, squared
-from ..solvers.penalties import Lasso, Penalty
+from ..solvers.penalties import Lasso, Penalty, lam_of
 from ..solvers.shapes import Shape
 from ..trees import replace
 from .closed_form import build_fit, checked_solution, domain_of, moments_of_rows, refined, sample_of
@@ -49,9 +49,9 @@ def fit_gradient(
 ) -> Fit:
     """Train a `TrainableSpline` with Optax, to minimise sum(w * loss) + lam * penalty.
 
-    The weights are trained in units of the data's spread, so one learning rate suits any units of x and y. The
-    result is the best iterate. A run that diverges raises `FloatingPointError`, and one that runs out of steps
-    warns and sets `converged` to False. The arguments that `fit` has mean the same here.
+    The weights are trained in units of the data's spread, so one learning rate suits any units of x and y.
+    The result is the best iterate. A run that diverges raises `FloatingPointError`, and one that runs out of
+    steps warns and sets `converged` to False. The arguments that `fit` has mean the same here.
 
     Args:
         x: The predictor.
@@ -65,9 +65,11 @@ def fit_gradient(
         batch_size: Estimate each gradient from this many random rows.
         shape: Kept by softplus weights.
         free_knots: Train the knots too, from those that `fit_knots` finds.
-        penalty: `Smooth` or `Ridge`. A lam that is not given is the one that smooths as much as least squares does.
+        penalty: `Smooth` or `Ridge`. A lam that is not given is the one that smooths as much as least squares
+            does.
         weights: A zero drops the row.
-        init: "auto" starts from the least-squares answer, and "cold" from a flat curve on the basis's own knots.
+        init: "auto" starts from the least-squares answer, and "cold" from a flat curve on the basis's own
+            knots.
         seed: For minibatches and the knot search.
         missing: "drop" leaves out the rows that hold NaN or a null.
 
@@ -154,7 +156,7 @@ class Trainer(NamedTuple):
         assert not isinstance(penalty, Lasso)
         if penalty is not None and penalty.lam is None:
             penalty = penalty.at(solution.lam * pilot.stiffness)
-        as_squares = None if penalty is None else penalty.at(penalty.lam / pilot.stiffness)
+        as_squares = None if penalty is None else penalty.at(lam_of(penalty) / pilot.stiffness)
         mixing = mixing_for(moments, as_squares, shape, pilot.spread)
         flat = np.ptp(pilot.coef[one]) == 0 and self.cold
         with double_precision():
@@ -164,7 +166,7 @@ class Trainer(NamedTuple):
             key = jax.random.PRNGKey(self.seed)
             batch_size = self.batch_size if self.batch_size and self.batch_size < len(rows.x) else None
             by_moments = self.loss is squared and not self.free_knots and not batch_size
-            data = normal if by_moments else _columns(rows, size)
+            data: Any = normal if by_moments else _columns(rows, size)
             if not (by_moments or self.free_knots or batch_size):
                 data = local_values(basis, data[0]), *data[1:]
         unit = np.asarray(weight * pilot.stiffness * pilot.spread**2)
@@ -177,11 +179,13 @@ class Trainer(NamedTuple):
         if run.diverged:
             advice = "Lower the learning rate" if run.step else "Check that the loss is defined near y"
             raise FloatingPointError(
-                f"The fit diverged at step {run.step}, where its loss was {run.history[run.step]:.3g}. {advice}."
+                f"The fit diverged at step {run.step}, where its loss was {run.history[run.step]:.3g}. "
+                f"{advice}."
             )
         if not run.converged:
             warn(
-                f"The loss had not settled after {run.step:,} steps. Raise steps=, or use the default optimizer.",
+                f"The loss had not settled after {run.step:,} steps. Raise steps=, or use the default "
+                "optimizer.",
                 ConvergenceWarning,
             )
         with double_precision():

@@ -1,7 +1,7 @@
 """Inference that knows that the knots were estimated, by the delta method.
 
-To first order, moving a knot adds a function that the same knot, taken twice, would span. So the errors of the
-curve are those of a plain fit with every knot doubled, and those of the knots are linear in them.
+To first order, moving a knot adds a function that the same knot, taken twice, would span. So the errors of
+the curve are those of a plain fit with every knot doubled, and those of the knots are linear in them.
 """
 
 import numpy as np
@@ -38,7 +38,8 @@ def with_knot_errors(fit: Fit, rows: Rows) -> Fit:
         unit[blind > NULL_TOLERANCE * unit * abs(top[:, 0])] = np.inf
     if flat.any():
         warn(
-            f"The curve does not change at {flat.sum()} of its {count} knots, so they could lie anywhere. Use fewer.",
+            f"The curve does not change at {flat.sum()} of its {count} knots, so they could lie anywhere. "
+            "Use fewer.",
             KnotWarning,
         )
     scores = fit.scores._replace(edf=np.minimum(fit.scores.edf + count, fit.scores.n))
@@ -52,7 +53,7 @@ def with_knot_errors(fit: Fit, rows: Rows) -> Fit:
 
 
 def _jumps(frame: BSplineFrame, coef: Array, order: int, repeats: int) -> tuple[np.ndarray, np.ndarray]:
-    """How that derivative jumps at each knot, over (degree - 1)!, and how large the terms behind the jump are."""
+    """How that derivative jumps at each knot, over (degree - 1)!, and the size of the terms behind it."""
     spans = frame.span_index[::repeats]
     local, widths = frame.windows(coef)[:, spans], np.diff(frame.breaks)[spans, None]
     starts, ends = (

@@ -79,8 +79,10 @@ def report(fitted: Likelihood, names: Sequence[str]) -> tuple[str, ...]:
     if fitted.estimate.separated:
         troubles.append(
             (
-                "The response is perfectly separated: some fitted means run to the end of their range, so the "
-                "coefficients there are really infinite. Use fewer knots, merge rare levels, or add a Ridge penalty.",
+                "The response is perfectly separated: some fitted means run to the end of their range, so "
+                "the "
+                "coefficients there are really infinite. Use fewer knots, merge rare levels, or add a Ridge "
+                "penalty.",
                 ConvergenceWarning,
             )
         )
@@ -95,8 +97,8 @@ def report(fitted: Likelihood, names: Sequence[str]) -> tuple[str, ...]:
         )
         troubles.append(
             (
-                f"The data determine only {fitted.scores.rank:.0f} of {parts[-1].own.stop} coefficients, because of "
-                f"collinear terms or empty spans in: {aliased}. Drop a term or use fewer knots.",
+                f"The data determine only {fitted.scores.rank:.0f} of {parts[-1].own.stop} coefficients, "
+                f"because of collinear terms or empty spans in: {aliased}. Drop a term or use fewer knots.",
                 RankWarning,
             )
         )
@@ -139,12 +141,13 @@ def _null_deviance(rows: Rows, family: str) -> float:
     mean = np.clip(center_of(rows), 1e-300, 1 - 1e-16 if family == "binomial" else None)
     level = np.log(mean / (1 - mean) if family == "binomial" else mean)
     level -= 0 if rows.offset is None else center_of(rows._replace(y=rows.offset))
+    deviance = np.nan
     for _ in range(100):
         deviance, slope, curvature = sum_rows(_constant_sums, np.asarray(level), rows[1:4], family=family)
         if slope**2 <= 1e-13 * curvature * (deviance + 1):
             break
         level -= np.clip(slope / curvature, -2, 2)
-    return float(deviance)  # pyright: ignore[reportPossiblyUnbound]
+    return float(deviance)
 
 
 def _constant_sums(

@@ -16,7 +16,7 @@ from ..kernels.search import take
 from ..nn import TrainableSpline
 from ..solvers.losses import Loss, RoundedQuantile
 from ..solvers.moments import Normal
-from ..solvers.penalties import Ridge, Smooth, penalty_root
+from ..solvers.penalties import Ridge, Smooth, lam_of, penalty_root
 from ..trees import Node, replace
 
 
@@ -75,13 +75,14 @@ class Objective(Node):
     def _penalised(self, layer: TrainableSpline, total: Array) -> Array:
         if self.penalty is not None:
             total += (
-                self.penalty.lam * ((penalty_root(layer.basis, self.penalty) @ layer.frame_coef()) ** 2).sum()
+                lam_of(self.penalty)
+                * ((penalty_root(layer.basis, self.penalty) @ layer.frame_coef()) ** 2).sum()
             )
         return total / self.unit
 
 
 def local_values(basis: Basis, x: Array) -> Any:
-    """On fixed knots, each row's B-splines are found once: the first that is not zero, and the values from there."""
+    """On fixed knots, each row's B-splines are found once: the first that is not zero, and their values."""
     frame = basis.frame()
     return jitted(apply)(frame.local(0, len(x)), x) if isinstance(frame, BSplineFrame) else x
 

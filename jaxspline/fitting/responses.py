@@ -37,7 +37,8 @@ def in_range(rows: Rows, family: str) -> Rows:
         if not bad.any():
             return rows
         row = int(bad.argmax())
-        given, name = row if rows.kept is None else np.flatnonzero(rows.kept)[row], rows.labels.y
+        given = row if rows.kept is None else np.flatnonzero(rows.kept)[row]
+        name = "y" if rows.labels.y == "y" else f"y ({rows.labels.y!r})"
         raise ValueError(
-            f"{'y' if name == 'y' else f'y ({name!r})'} is {float(y[row]):g} in row {given}, but a {family} response must be {allowed}."
+            f"{name} is {float(y[row]):g} in row {given}, but a {family} response must be {allowed}."
         )

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class Segments(NamedTuple):
-    """The pieces of a broken line. Piece i runs from `ends[i]` to `ends[i + 1]`; the first has no `change`."""
+    """A broken line. Piece i runs from `ends[i]` to `ends[i + 1]`; the first has no `change`."""
 
     ends: Array
     slope: Array
@@ -70,7 +70,7 @@ class Fit(Regression):
         *,
         offset: Any = None,
     ) -> Array:
-        """The fitted mean at x, or its derivative. `offset` is that of the new rows, and is 0 if not given."""
+        """The fitted mean at x, or its derivative. `offset` is that of the new rows, by default 0."""
         x = self._read(x)
         if not derivative:
             return self._respond(self.spline(x), scale, offset)
@@ -83,7 +83,7 @@ class Fit(Regression):
         return first * slope if derivative == 1 else second * slope**2 + first * self.spline(x, 2)
 
     def se(self, x: Any, derivative: int = 0) -> Array:
-        """The standard error of the curve or its derivative, on the link scale. Infinite where the data say nothing."""
+        """The standard error of the curve or a derivative, on the link scale; infinite with no data."""
         return self._se(self._read(x), as_count("derivative", derivative))
 
     def interval(
@@ -154,7 +154,7 @@ class Fit(Regression):
 
     @property
     def segments(self) -> Segments:
-        """The slope of each piece of a broken line, and its change from the piece before, with their errors."""
+        """The slope of each piece of a broken line and its change from the last, with their errors."""
         frame = self.basis.frame()
         if not isinstance(frame, BSplineFrame) or frame.degree != 1:
             raise UndefinedStatistic(
@@ -183,7 +183,7 @@ class Fit(Regression):
         parts += [f"shape={self.shape}"] * bool(self.shape) + [f'family="{self.family}"'] * (
             self.family != "gaussian"
         )
-        return f"Fit({', '.join(parts)}, n={self.n}, edf={self.edf:.4g}, deviance={self.deviance:.6g})"
+        return f"Fit({', '.join(parts)}, {self._brief()})"
 
     def _extra(self, name: str, source: str) -> Any:
         if name not in self.extras:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..bases import Basis
 from ..bases._frames import BSplineFrame
-from ..dispatch import bucket, layout, pad, stack
+from ..dispatch import Array, bucket, layout, pad, stack
 from ..inputs import Rows
 from ..kernels.rows import sum_rows
 from ..kernels.sums import Extraction, Spans, Sums
@@ -46,7 +46,7 @@ class SharedPass:
         self, rows: Rows, bases: dict[int, Basis], group: np.ndarray | None = None, groups: int = 1
     ) -> None:
         self.rows, self.bases, self.group, self.center = rows, bases, group, center_of(rows)
-        self.frames = {index: basis.frame() for index, basis in bases.items()}
+        self.frames: dict[int, Any] = {index: basis.frame() for index, basis in bases.items()}
         self.unions: dict[int, _Union] = {}
         spanned = {index: frame for index, frame in self.frames.items() if isinstance(frame, BSplineFrame)}
         for members in _grouped(
@@ -99,14 +99,14 @@ class SharedPass:
                 yield from zip(batch, map(HeldOut._make, zip(*results, strict=True)), strict=True)
 
     def _solve(self, batch: list[int], models: Model, round_: Round, counts: np.ndarray) -> HeldOut:
-        def folds(squares: np.ndarray) -> Folds:
+        def folds(squares: Array) -> Folds:
             return Folds(round_.train.astype(float), round_.test.astype(float), counts, squares, self.center)
 
         if union := self.unions.get(batch[0]):
             spans, tails = union.sums.design.shape[1], self.has_rows_outside(batch[0])
             parts = (
                 self.frames[index].extraction(union.edges, tails).elevated(union.degree) for index in batch
-            )  # pyright: ignore
+            )
             extractions = stack(
                 [Extraction(pad(first, spans), pad(weights, spans)) for first, weights in parts]
             )

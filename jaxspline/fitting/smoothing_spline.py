@@ -131,7 +131,7 @@ def _minimise(score: Callable[[np.ndarray], np.ndarray], grid: np.ndarray) -> np
     return turns[np.argmin(curve(turns))]
 
 
-def _bspline_coef(steps: np.ndarray, value: np.ndarray, slope: np.ndarray) -> np.ndarray:
+def _bspline_coef(steps: np.ndarray, value: Array, slope: Array) -> np.ndarray:
     """From the value and the slope at each knot. Curvature is read off the longer side, where it is exact."""
     left, right, chord = np.r_[0, steps], np.r_[steps, 0], np.diff(value) / steps
     from_right = np.r_[(6 * chord - 4 * slope[:-1] - 2 * slope[1:]) / steps, 0]
@@ -160,7 +160,8 @@ class SmootherErrors(Errors):
     def sources(self, order: int, rows: int) -> tuple[Curves, int]:
         if order > 1:
             raise UndefinedStatistic(
-                "A smoothing spline's prior gives its second derivative no finite error. Use BSpline(degree=5)."
+                "A smoothing spline's prior gives its second derivative no finite error. Use "
+                "BSpline(degree=5)."
             )
         size = room(len(self.at) + 1, self)
         padded = replace(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
+from ..dispatch import Array
 from ..inputs import as_count, unwrap_series
 from ..tables import read_factor
 
@@ -21,9 +22,9 @@ class Round(NamedTuple):
     test: np.ndarray
 
     @classmethod
-    def partition(cls, group: np.ndarray, count: int) -> "Round":
+    def partition(cls, group: Array, count: int) -> "Round":
         test = np.eye(count, dtype=bool)
-        return cls(group.astype(np.int32), ~test, test)
+        return cls(np.asarray(group, np.int32), ~test, test)
 
     def masks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         return (
@@ -79,7 +80,7 @@ def read_folds(folds: Any, repeats: int, seed: int, y: Any, kept: Any) -> list[R
 def _from_pairs(pairs: Iterable[tuple[Any, Any]], kept: np.ndarray) -> Iterator[Round]:
     group, roles = np.zeros(kept.sum(), int), np.zeros((0, 1), int)
     for train, test in pairs:
-        role = sum(weight * _membership(rows, len(kept)) for weight, rows in ((1, train), (2, test)))[kept]  # pyright: ignore
+        role = (_membership(train, len(kept)) + 2 * _membership(test, len(kept)))[kept]
         if not (role % 2).any() or role.max() < 2:
             raise ValueError("folds gave a split with no rows to train on, or none to test on.")
         if roles.shape[1] > _MOST_GROUPS:

@@ -11,7 +11,7 @@ from ..exceptions import trial_fits
 from ..inputs import Rows
 from ..solvers.losses import Huber, Loss, squared
 from ..solvers.moments import Moments
-from ..solvers.penalties import Ridge, Smooth, penalty_root
+from ..solvers.penalties import Ridge, Smooth, lam_of, penalty_root
 from ..solvers.shapes import Shape, frame_generators
 from .closed_form import fit_rows, residuals
 from .objective import weighted_loss
@@ -33,7 +33,7 @@ class Pilot(NamedTuple):
     """
 
     loss: Loss
-    coef: np.ndarray
+    coef: Array
     spread: float
     stiffness: float
     cost: float
@@ -78,7 +78,8 @@ def _robust_sd(misses: Array, weights: Array | None) -> float:
 
 
 def _huber_delta(rows: Rows, basis: Basis) -> float:
-    """By reweighting until the scale settles. A smooth fit keeps a large basis from shrinking the residuals."""
+    """By reweighting until the scale settles. Smoothing keeps a large basis from shrinking residuals."""
+    assert rows.weights is not None
     delta, share = np.inf, 1.0
     penalty = Smooth() if 10 * basis.columns_count > len(rows.x) else None
     for _ in range(50):
@@ -98,14 +99,14 @@ def _mean_loss(loss: Loss, rows: Rows, prediction: Array | float) -> float:
     columns = (np.broadcast_to(prediction, rows.y.shape), rows.y, rows.weights)
     with double_precision():
         total = _weighted_loss(loss, *(pad(column, max(256, bucket(len(column)))) for column in columns))
-    return float(total) / rows.weights.sum()
+    return float(total) / float(rows.weights.sum())
 
 
 _weighted_loss = eqx.filter_jit(weighted_loss)
 
 
 def mixing_for(moments: Moments, penalty: Smooth | Ridge | None, shape: Shape, spread: float) -> np.ndarray:
-    """Units in which a unit step in any weight moves the curve by about `spread`, and the free ones independently.
+    """Units in which each weight moves the curve by about `spread`, and the free ones independently.
 
     Adding free generators to the others leaves the cone as it is.
     """
@@ -114,7 +115,7 @@ def mixing_for(moments: Moments, penalty: Smooth | Ridge | None, shape: Shape, s
     weight = hessian[frame.one][:, frame.one].sum()
     if penalty is not None:
         root = penalty_root(moments.basis, penalty)
-        hessian = hessian + penalty.lam * root.T @ root
+        hessian = hessian + lam_of(penalty) * root.T @ root
     hessian = columns.T @ hessian @ columns / weight
     hessian += np.diag(1e-12 * np.diag(hessian) + 1e-12 * (columns**2).max(0) / frame.size)
     whiten = np.linalg.inv(np.linalg.cholesky(hessian[:free, :free])).T

@@ -28,7 +28,7 @@ Estimator = Literal["plain", "penalised", "shaped", "free knots", "lasso", "loss
 
 
 class Scores(NamedTuple):
-    """The sums that the statistics follow from. `pearson` is the weighted sum of squared Pearson residuals."""
+    """The sums that the statistics follow from. `pearson` sums the squared Pearson residuals."""
 
     n: Any
     rank: Any
@@ -209,6 +209,9 @@ class Regression(Node, kw_only=True):
     def _reference_df(self) -> float:
         """Of the t distribution that estimates are judged against; a normal one if the scale is known."""
         return np.inf if FAMILIES[self.family].known_scale else self._spare_rows("an interval or a test")
+
+    def _brief(self) -> str:
+        return f"n={self.n}, edf={self.edf:.4g}, deviance={self.deviance:.6g}"
 
     def _spare_rows(self, statistic: str) -> float:
         if self.saturated:

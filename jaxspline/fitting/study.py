@@ -46,7 +46,7 @@ class Study:
             raise ValueError(
                 "candidates must be a list of bases or of (basis, penalty) pairs, with at least one."
             )
-        pairs = [
+        pairs: list[Any] = [
             item if isinstance(item, tuple | list) and len(item) == 2 else (item, penalty)
             for item in candidates
         ]
@@ -58,7 +58,7 @@ class Study:
             self.rows = table_rows(x, y, blocks, weights, offset, missing or "raise", self.family)
         else:
             self.candidates = [
-                Candidate(*read_model(*pair, None, door, "least_squares")[:2]) for pair in pairs
+                Candidate(*read_model(basis, own, None, door, "least_squares")[:2]) for basis, own in pairs
             ]
             self.rows = family_rows(x, y, weights, offset, missing or "raise", self.family)
         self.offset_column = offset if isinstance(offset, str) else None
@@ -151,7 +151,7 @@ class Study:
         """The weighted sum of squared errors, or the deviance."""
         with double_precision(), trial_fits():
             eta = fitted.predict(
-                as_double(rows.x), scale="link", offset=0 if rows.offset is None else rows.offset
+                cast(rows.x, float), scale="link", offset=0 if rows.offset is None else rows.offset
             )
             losses = self.row_loss(eta, rows.y)
             xp = namespace(losses)
@@ -164,7 +164,7 @@ class Study:
     def row_loss(self, eta: Array, y: Array) -> Array:
         loss = self.options.get("loss")
         if callable(loss) or self.family != "gaussian":
-            function = loss if callable(loss) else FAMILIES[self.family].deviance
+            function: Any = loss if callable(loss) else FAMILIES[self.family].deviance
             size = len(y) if is_jax(y) else max(2048, bucket(len(y)))
             losses = _losses(function, pad(eta, size), pad(y, size))
             return losses if is_jax(y) else np.asarray(losses)[: len(y)]
@@ -174,7 +174,8 @@ class Study:
         """The number of live rows, and their weight, in each group."""
         weights = self.rows.weights
         if weights is None:
-            return (np.bincount(group, minlength=groups).astype(float),) * 2
+            counts = np.bincount(group, minlength=groups).astype(float)
+            return counts, counts
         live, total = sum_rows(_group_sums, np.zeros(()), (weights, group), groups=groups).T
         return live, total
 
@@ -191,10 +192,6 @@ def _group_sums(_: Array, real: Array, weights: Array, group: Array, *, groups: 
 def _term_name(block: Any) -> str:
     options = [*map(repr, block.bases), *block.shape] + [f"by={block.by!r}"] * (block.by is not None)
     return f"{':'.join(map(str, block.inputs))}[{', '.join(options)}]" if block.bases else str(block.by)
-
-
-def as_double(x: Any) -> Any:
-    return cast(x, float)
 
 
 @eqx.filter_jit

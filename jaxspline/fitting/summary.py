@@ -1,6 +1,7 @@
 """Fits as text."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -62,7 +63,8 @@ def closing_lines(fit: Regression) -> list[str]:
     if fit.family == "gaussian":
         lines = if_defined(
             lambda: (
-                f"Residual standard error: {fit.sigma:.4g} on {round(fit.df_resid, 2):.10g} degrees of freedom"
+                f"Residual standard error: {fit.sigma:.4g} on {round(fit.df_resid, 2):.10g} degrees of "
+                "freedom"
             ),
             lambda: f"Multiple R-squared: {fit.r2:.4g},  Adjusted R-squared: {fit.adj_r2:.4g}",
             lambda: (
@@ -84,7 +86,8 @@ def closing_lines(fit: Regression) -> list[str]:
 
 def heading(fit: Regression, response: str, predictors: Iterable[str]) -> str:
     family = "" if fit.family == "gaussian" else f",  {fit.family} with {FAMILIES[fit.family].link} link"
-    return f"{_cell(response)} ~ {' + '.join(map(_cell, predictors))}{family},  n = {fit.n:,},  edf = {fit.edf:.4g}"
+    formula = f"{_cell(response)} ~ {' + '.join(map(_cell, predictors))}"
+    return f"{formula}{family},  n = {fit.n:,},  edf = {fit.edf:.4g}"
 
 
 def describe(fit: "Fit") -> Text:
@@ -134,7 +137,7 @@ def describe_additive(fit: "AdditiveFit") -> Text:
     )
 
 
-def as_dates(days: np.ndarray) -> list[str]:
+def as_dates(days: Any) -> list[str]:
     return list(np.datetime_as_string(np.round(days * 86_400).astype("datetime64[s]"), "auto"))
 
 
@@ -163,7 +166,7 @@ def _knot_table(fit: "Fit") -> str:
 def _slope_table(fit: "Fit") -> str:
     ends, *slopes = fit.segments
     ends = as_dates(ends) if fit.labels.dates else [f"{end:.6g}" for end in ends]
-    names = (f"{low} to {high}" for low, high in zip(ends, ends[1:], strict=False))
+    names = (f"{low} to {high}" for low, high in pairwise(ends))
     return table(
         ["Segment", "Slope", "Std. Error", "Change in slope", "Std. Error"], zip(names, *slopes, strict=True)
     )

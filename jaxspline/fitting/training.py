@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from operator import itemgetter
 from typing import Any
 
 import equinox as eqx
@@ -53,7 +54,7 @@ def train(
         stopping, stride, before = stopping._replace(floor=1e-9), stopping.window, np.inf
         while True:
             started, until = time.perf_counter(), min(int(np.max(run.step)) + stride, steps)
-            limits = jax.tree.map(lambda limit: np.full(run.step.shape, limit), (until, stopping))
+            limits = jax.tree.map(partial(np.full, run.step.shape), (until, stopping))
             run = _compiled(_advance, many)(layer, objective, optimizer, run, limits)
             step, converged, diverged, best = to_host((run.step, run.converged, run.diverged, run.best_loss))
             bar.update(step.max() - bar.n)
@@ -67,7 +68,7 @@ def train(
                 objective = objective.sharpened()
                 run, before = _compiled(_revive, many)(layer, objective, optimizer, run), best
         run = to_host(run._replace(model=None, state=None))
-    return [jax.tree.map(lambda a, k=k: a[k], run) for k in range(len(layers))] if many else [run]
+    return [jax.tree.map(itemgetter(k), run) for k in range(len(layers))] if many else [run]
 
 
 @cache
@@ -87,11 +88,11 @@ def _advance(
     layer: TrainableSpline, objective: Objective, optimizer: Any, run: Descent, limits: Any
 ) -> Descent:
     sampled = None if objective.batch_size is None else _on_trained(objective.sampled, layer)
-    return advance(run, _on_trained(objective, layer), optimizer, *limits, sampled)
+    return advance(run, _on_trained(objective, layer), optimizer, *limits, sampled=sampled)
 
 
 def _revive(layer: TrainableSpline, objective: Objective, optimizer: Any, run: Descent) -> Descent:
-    """Restart from the best point. A softplus near zero has lost its gradient, so lift those that should grow."""
+    """Restart from the best point. A softplus near zero has no gradient, so lift those that should grow."""
     raw, gaps = run.best
     bounded = np.arange(len(raw)) >= layer.free
     raw = jnp.where(bounded, jnp.maximum(raw, -30), raw)

@@ -31,7 +31,7 @@ def seldom(needed: Array, compute: Callable[[], T], otherwise: T) -> T:
 
 
 def in_batches(function: Callable[..., T], members: int) -> Callable[..., T]:
-    """The same function, which `vmap` runs on a few members at a time, so that a CPU's cache holds their work."""
+    """The same function, which `vmap` runs on a few members at a time, to stay in a CPU's cache."""
     if jax.default_backend() != "cpu":
         return function
     # The rules below are traced later, outside the caller's settings.

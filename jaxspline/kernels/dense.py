@@ -24,7 +24,7 @@ def equilibrate(gram: Array, rounding: float = 1000) -> tuple[jax.Array, jax.Arr
 
 
 def cholesky_upper(matrix: Array) -> jax.Array:
-    return linalg.cholesky(matrix, symmetrize_input=False).T
+    return linalg.cholesky(jnp.asarray(matrix), symmetrize_input=False).T
 
 
 def solve_upper(upper: Array, rhs: Array, transpose: bool = False) -> jax.Array:

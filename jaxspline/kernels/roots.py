@@ -41,7 +41,7 @@ def invert(problem: tuple[Callable[[Array], jax.Array], Array], y: Array) -> jax
         root = jax.lax.fori_loop(0, jnp.finfo(y.dtype).nmant + 8, halve, (low, high))[1]
         return jnp.where(found, jnp.where(miss(low) == 0, low, root), start), found.astype(y.dtype)  # pyright: ignore
 
-    def divide(linear: Callable[[Array], jax.Array], change: Array) -> jax.Array:
+    def divide(linear: Callable[[Array], jax.Array], change: jax.Array) -> jax.Array:
         slope = linear(jnp.ones_like(change))
         return change * jnp.where(slope == 0, 0, 1 / jnp.where(slope == 0, 1, slope))
 

@@ -51,8 +51,8 @@ def map_rows(
     rows, width = columns[0].size, max(width, outputs)
     if (size := rows * outputs * columns[0].dtype.itemsize) > MAX_BYTES and tail:
         raise ValueError(
-            f"A result of {rows:,} by {outputs:,} values would take {size / 2**30:.1f} GiB, past the limit of "
-            f"{MAX_BYTES // 2**30} GiB. Pass x in batches. Fits and splines never need this matrix."
+            f"A result of {rows:,} by {outputs:,} values would take {size / 2**30:.1f} GiB, past the limit "
+            f"of {MAX_BYTES // 2**30} GiB. Pass x in batches. Fits and splines never need this matrix."
         )
     if is_jax((columns, parameters)):
         return jitted(_map_shards, ("function",))(parameters, columns, function=function)
@@ -117,7 +117,7 @@ def _map_shards(parameters: Any, columns: Any, *, function: Callable[..., Array]
 
 
 def _row_axes(columns: Any) -> tuple[Any, Any]:
-    """The mesh, and its axes that hold the rows. Automatic axes do not say which those are, so they all count."""
+    """The mesh, and its axes that hold the rows. Automatic axes do not say which, so they all count."""
     sharding = max(
         (jax.typeof(column).sharding for column in jax.tree.leaves(columns)), key=lambda s: s.mesh.size
     )
@@ -165,8 +165,10 @@ def _scan(
 def _chunks(columns: tuple[Any, ...], size: int, align: bool = False) -> Iterator[_Chunk]:
     """Chunks of one size.
 
-    JAX copies host memory unless it is aligned. With `align`, whole chunks start at an aligned row, and the rows
-    before and after them share the padded chunk. Sums do without, since their rounding must not depend on an address.
+    JAX copies host memory unless it is aligned. With `align`, whole chunks start at an aligned row, and the
+    rows
+    before and after them share the padded chunk. Sums do without, since their rounding must not depend on an
+    address.
     """
     rows = len(columns[0])
     count = rows % size
@@ -188,7 +190,7 @@ def _chunks(columns: tuple[Any, ...], size: int, align: bool = False) -> Iterato
 
 
 def _side_by_side(work: Callable[[_Chunk], T], chunks: list[_Chunk]) -> Iterator[T]:
-    """The results in order, from several threads. XLA runs a scatter on one core, and so does NumPy a copy."""
+    """The results in order, from several threads: XLA's scatters and NumPy's copies each use one core."""
     device = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
 
     def run(chunk: _Chunk) -> T:

@@ -1,19 +1,18 @@
 """Which span holds each x."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 
 from ..dispatch import Array, constant, namespace, pad, room
+from ..trees import Node
 from .rows import is_large
 
 _CELLS = 4096
 _COMPARE_ALL = 32
 
 
-class Search(NamedTuple):
-    """Sorted edges, padded with NaN, which no x passes. For many rows, a table of equal cells skips most of the bisection."""
+class Search(Node):
+    """Sorted edges, padded with NaN. For many rows, a table of equal cells skips most of the bisection."""
 
     edges: Array
     ends: Array

@@ -1,6 +1,7 @@
 """Products with a design matrix that is never formed.
 
-A row of a model with several terms is a few *strips*: runs of four columns, each with a first column of its own.
+A row of a model with several terms is a few *strips*: runs of four columns, each with a first column of its
+own.
 """
 
 from typing import NamedTuple

@@ -42,7 +42,7 @@ class Spans(Node):
         left = pad(xp.concatenate([edges[:1], edges]), len(span))
         return cls(search, left, edges[span + 1], 1 / nonzero(xp.diff(edges))[span], degree, periodic, closed)
 
-    def coordinates(self, x: Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def coordinates(self, x: Array) -> tuple[jax.Array, Array, Array]:
         """The span of each x, and its u and v."""
         if self.periodic:
             x, _ = wrap(x, jnp.stack([self.left[0], self.right[-1]]))
@@ -62,7 +62,7 @@ class Sums(NamedTuple):
 
 
 def _terms(u: Array, v: Array, y: Array, w: Array, degree: int) -> jax.Array:
-    """What each row adds to its span's sums, as d factors of u or v after a lead. This form vectorises across them."""
+    """What each row adds to its span's sums: a lead times d factors of u or v, a form that vectorises."""
     column = np.arange(3 * degree + 3)[None]
     u, v, y, w = (values[:, None] for values in (u, v, y, w))
     # The weight goes first, so that a zero cancels any overflow.
@@ -93,7 +93,7 @@ def add_by(index: Array, values: Array, size: int) -> jax.Array:
 
 
 def add_privately(index: Array, values: Array, size: int) -> jax.Array:
-    """`add_by` into many copies of the table, so that a card's threads do not queue their atomic adds on a few rows."""
+    """`add_by` into many copies of the table, so that a card's atomic adds do not queue on a few rows."""
     copies = int(np.clip(min(_PRIVATE_ROWS // size, len(index) // 64), 1, None))
     copy = jnp.arange(len(index), dtype=index.dtype) % copies
     return add_by(copy * size + index, values, copies * size).reshape(copies, size, *values.shape[1:]).sum(0)

@@ -12,7 +12,8 @@ T = TypeVar("T")
 class Fixed:
     """An array as an opaque leaf, which Equinox's filters pass over but its serialiser saves.
 
-    Weight decay would shrink an array whose gradient was merely stopped, and a static field would not be saved.
+    Weight decay would shrink an array whose gradient was merely stopped, and a static field would not be
+    saved.
     """
 
     def __init__(self, saved: bytes) -> None:
@@ -27,7 +28,7 @@ class Fixed:
     def __repr__(self) -> str:
         return f"Fixed{self.array.shape}"
 
-    # `eqx.tree_serialise_leaves` saves a leaf that has both of these as one scalar, and rebuilds it from that.
+    # `eqx.tree_serialise_leaves` saves a leaf that has both of these as one scalar, and rebuilds it.
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         return np.array(np.void(self.saved))
 

@@ -24,9 +24,10 @@ MAX_GRID = 1024
 
 @final
 class KANLayer(Module):
-    """Output j is `bias[j]` plus the sum over inputs i of `weight[j, i] * activation(x[i]) + spline[j, i](x[i])`.
+    """Output j is `bias[j]` plus the sum over i of `weight[j, i] * activation(x[i]) + spline[j, i](x[i])`.
 
-    Like an `eqx.nn` layer, it acts on one example: use `jax.vmap` for a batch. Off its grid each spline continues
+    Like an `eqx.nn` layer, it acts on one example: use `jax.vmap` for a batch. Off its grid each spline
+    continues
     as a straight line. The start keeps the variance of standardised inputs about steady through depth.
 
     Args:
@@ -73,7 +74,7 @@ class KANLayer(Module):
             raise ValueError(f"boundary must be (low, high) with low < high; got {boundary}.")
         self.degree, self.activation = as_count("degree", degree, 0, MAX_DEGREE), activation
         dtype = jnp.result_type(float) if dtype is None else dtype
-        breaks = np.tile(np.linspace(*ends, grid + 1), (shape[1], 1))
+        breaks = np.tile(np.linspace(ends[0], ends[1], grid + 1), (shape[1], 1))
         self.breaks = freeze(breaks, jnp.promote_types(dtype, jnp.float32))
 
         weight_key, slope_key, noise_key = jax.random.split(key, 3)
@@ -134,8 +135,8 @@ class KANLayer(Module):
     def refine(self, x_batch: Any, grid: int) -> "KANLayer":
         """A layer with `grid` intervals that follow the batch, of shape (n, in_size), and the same function.
 
-        The old knots are kept, so the function is the same everywhere, if the grid has room for them and the batch
-        lies within the boundary. Otherwise it is the nearest in least squares, on the batch above all.
+        The old knots are kept, so the function is the same everywhere, if the grid has room for them and the
+        batch lies within the boundary. Otherwise it is the nearest in least squares, on the batch above all.
         """
         refuse_tracers("refine", "it between training steps, outside jit", self, x_batch)
         x = as_parameter("x_batch", x_batch)

@@ -105,7 +105,7 @@ class TrainableSpline(Module):
         floor: float = LEAST_WEIGHT,
         mixing: Array | None = None,
     ) -> "TrainableSpline":
-        """The module whose curve is nearest to these frame coefficients. `mixing` sets the units of training."""
+        """The module nearest to these frame coefficients. `mixing` sets the units of training."""
         check_columns_limit(basis.columns_count)
         check_shape(basis, shape)
         dtype, frame = jnp.result_type(float), basis.frame()
@@ -114,7 +114,8 @@ class TrainableSpline(Module):
         level = coef[frame.one].mean() * (free > 0)
         origin = cone_weights(columns[:, :free], free, frame.one * level)
         origin, count = np.pad(origin, (0, columns.shape[1] - free)), columns.shape[1]
-        mixing = np.eye(count) * (np.std(coef) or abs(coef).max() or 1) if mixing is None else mixing
+        if mixing is None:
+            mixing = np.eye(count) * float(np.std(coef) or abs(coef).max() or 1)
         weights = cone_weights(columns, free, coef - frame.one * level)
         weights[free:] = np.maximum(weights[free:], floor * np.diag(mixing)[free:])
         raw = np.linalg.solve(mixing, weights)
@@ -130,7 +131,7 @@ class TrainableSpline(Module):
         )
 
     def frozen(self) -> "TrainableSpline":
-        """With its layout out of an optimiser's sight. `near` leaves it as arrays, so that new ones compile nothing."""
+        """With its layout hidden from optimisers. `near` leaves it as arrays, so new ones compile nothing."""
         return replace(self, layout=freeze(self.layout, self.raw.dtype))
 
     def __call__(self, x: Any, derivative: int = 0) -> Array:

@@ -67,7 +67,7 @@ class Problem(NamedTuple):
         active = self.free | (face.signs != 0)
         return invert_upper(self.triangle(active)[:, :-1]) * (active / self.norms)[:, None]
 
-    def pull(self, weights: Array) -> jax.Array:
+    def pull(self, weights: Array) -> Array:
         """Minus the gradient of the squares, for unit columns."""
         return (self.target - self.matrix @ weights) @ self.matrix
 

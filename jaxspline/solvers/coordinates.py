@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from ..bases import Basis, BSpline, Natural
-from ..dispatch import bucket, pad
+from ..dispatch import Array, bucket, pad
 from .active_set import Cone
 from .design import block_starts
 from .penalties import Ridge, Smooth, penalty_root, tie_breaker
@@ -33,16 +33,17 @@ class Part(NamedTuple):
 
 
 class Coordinates(NamedTuple):
-    """Design coefficients are `span @ beta`, and penalty k is `diagonals[k] @ beta**2`. Coordinate 0 is the constant."""
+    """Coefficients are `span @ beta`, penalty k is `diagonals[k] @ beta**2`, and beta[0] is the constant."""
 
     span: np.ndarray
     diagonals: np.ndarray
     parts: list[Part]
 
     @classmethod
-    def of(cls, blocks: Sequence[Block], means: np.ndarray) -> "Coordinates":
+    def of(cls, blocks: Sequence[Block], means: Array) -> "Coordinates":
         """`means` holds the mean over the rows of each column of the design."""
-        spans, diagonals, parts, used, lams = [np.ones((1, 1))], [np.zeros((0, 1))], [], 1, 0
+        spans: list[Array] = [np.ones((1, 1))]
+        diagonals, parts, used, lams = [np.zeros((0, 1))], [], 1, 0
         for block, start in zip(blocks, block_starts(blocks), strict=False):
             span, diagonal = _block_coordinates(block, means[start : start + block.copies * block.width])
             for level in range(block.copies) if block.bases and block.levels else [None]:
@@ -64,12 +65,12 @@ class Coordinates(NamedTuple):
 
     def tie_breaker(self) -> np.ndarray:
         """A root of the roughness that picks among equally good fits. Aliased terms share evenly."""
-        rows = [1e-6 * np.diag(self.live[1:], 1)]
+        rows: list[Array] = [1e-6 * np.diag(self.live[1:], 1)]
         for part in self.parts:
             if len(part.block.bases) == 1:
                 root = tie_breaker(part.block.bases[0]) @ self.span[part.columns]
                 rows.append(root / (np.linalg.norm(root) or 1))
-        return np.linalg.qr(np.concatenate(rows), mode="r")
+        return np.asarray(np.linalg.qr(np.concatenate(rows), mode="r"))
 
     def cone(self) -> Cone | None:
         if not any(part.block.shape for part in self.parts):
@@ -97,7 +98,7 @@ class Coordinates(NamedTuple):
         )
 
 
-def _block_coordinates(block: Block, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _block_coordinates(block: Block, means: Array) -> tuple[Array, np.ndarray]:
     if not block.bases:
         return np.eye(block.copies)[:, 1:], np.zeros((0, block.copies - 1))
     margins = [_margin(basis, block.penalty, len(block.bases) > 1) for basis in block.bases]

@@ -29,7 +29,7 @@ class Descent(NamedTuple):
     state: Any
     best: Any
     best_loss: Array
-    history: Array
+    history: jax.Array
     step: Array
     stalls: Array
     converged: Array
@@ -151,12 +151,14 @@ def advance(
         return run._replace(best=best, best_loss=jnp.where(better, value, run.best_loss))
 
     def step(run: Descent) -> Descent:
-        objective = loss if sampled is None else lambda model: sampled(model, run.step)
+        def objective(model: Any) -> Array:
+            return loss(model) if sampled is None else sampled(model, run.step)
+
         if searching:
             value, grad = optax.value_and_grad_from_state(objective)(run.model, state=run.state)
         else:
             value, grad = jax.value_and_grad(objective)(run.model)
-        value = value.astype(run.history.dtype)
+        value = jnp.asarray(value, run.history.dtype)
         history = run.history.at[run.step].set(value)
         diverged = ~(jnp.abs(value) <= _BLOWN_UP * (1 + jnp.abs(history[0]))) | jnp.isinf(value)
         changes, state = update(grad, run.state, run.model, value=value, grad=grad, value_fn=objective)

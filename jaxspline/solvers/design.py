@@ -55,7 +55,8 @@ def _local(margin: Local | FormulaCurves, x: Array) -> tuple[jax.Array, jax.Arra
 class Design(Node):
     """Maps columns, in the order of `keys`, to strips. The constant is left to the caller.
 
-    Blocks of one form are stacked, so that they compile once. Columns go by position, so their names compile nothing.
+    Blocks of one form are stacked, so that they compile once. Columns go by position, so their names compile
+    nothing.
     """
 
     readers: tuple[_Reader, ...]

@@ -1,5 +1,6 @@
 """Penalised iteratively reweighted least squares, with one pass over the rows for each step."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -98,7 +99,7 @@ def _chunk(
 class Estimate(NamedTuple):
     """`coef` is in the design's columns, and `answer` in the coordinates."""
 
-    coef: np.ndarray
+    coef: Array
     answer: Answer
     lams: np.ndarray
     problem: Quadratic
@@ -137,22 +138,17 @@ class Irls:
     def _iterate(self, given: np.ndarray, cone: Cone | None) -> Estimate:
         span, diagonals, _ = self.coordinates
         is_gaussian, choosing = self.family == "gaussian", bool(np.isnan(given).any())
-        coef, totals, lams, converged, step = (
-            np.zeros(span.shape[1]),
-            self.first,
-            given,
-            False,
-            np.zeros(span.shape[1]),
-        )
+        coef = step = np.zeros(span.shape[1])
+        totals, lams, converged = self.first, given, False
         # A target df refers to the edf that is reported, which comes from the expected information.
         by_df = any(getattr(part.block.penalty, "df", None) is not None for part in self.coordinates.parts)
-        for count in range(_MOST_STEPS):
+        for count in itertools.count():
             problem = self._problem(totals, coef)
             if choosing and count < _MOST_CHOICES and not converged and not self._is_separated(totals):
                 lams = self._choose(problem, given, None if count < 2 else lams)
             penalty = lams @ diagonals
             answer = self._solve(problem, penalty, cone)
-            if converged:
+            if converged or count == _MOST_STEPS:
                 break
             step, after = answer.coef - coef, problem.deviance_at(answer.coef)
             if is_gaussian and (
@@ -167,7 +163,7 @@ class Irls:
                 else max(after + penalty @ answer.coef**2, 1e-20) / spare
             )
             gain = step @ (problem.gram @ step + penalty * step)
-            converged = (
+            converged = bool(
                 not is_gaussian
                 and count > choosing
                 and gain < (1e-5 if choosing else 1e-10) * dispersion + 1e-14 * after
@@ -188,32 +184,23 @@ class Irls:
             coef = coef + step
         # Under separation the deviance settles, while the coefficients keep their pace.
         separated = bool(totals.extreme_rows) and not is_gaussian and abs(span @ step).max() > 0.1
-        converged = bool(converged and answer.converged and not separated)  # pyright: ignore[reportPossiblyUnbound]
+        converged = bool(converged and answer.converged and not separated)  # pyright: ignore
         return Estimate(self.origin + span @ coef, answer, lams, problem, converged, separated)  # pyright: ignore
 
     def _is_separated(self, totals: Totals) -> bool:
         """With no deviance left to trade against, the lams would fall for ever."""
-        return (
-            FAMILIES[self.family].known_scale
-            and totals.extreme_rows > 0
-            and totals.deviance < 1
-            and totals is not self.first
-        )
+        is_exact = totals is not self.first and totals.extreme_rows > 0 and totals.deviance < 1
+        return FAMILIES[self.family].known_scale and bool(is_exact)
 
     def _totals(
-        self,
-        coef: np.ndarray,
-        inverse: np.ndarray | None,
-        dispersion: float,
-        fresh: bool = False,
-        expected: bool = False,
+        self, coef: Array, inverse: Array | None, dispersion: Any, fresh: bool = False, expected: bool = False
     ) -> Totals:
         state = State(
             self.design, coef, inverse, np.asarray(dispersion, float), np.asarray(fresh), np.asarray(expected)
         )
         return sum_rows(_chunk, state, self.columns, 128, family=self.family)
 
-    def _problem(self, totals: Totals, coef: np.ndarray) -> Quadratic:
+    def _problem(self, totals: Totals, coef: Array) -> Quadratic:
         span, gram = self.coordinates.span, np.array(totals.gram)
         gram[0] = gram[:, 0] = totals.vectors[:, 1]
         score, _, _, tilt = totals.vectors.T @ span

@@ -72,7 +72,7 @@ class Belief(NamedTuple):
 
 
 class Series(NamedTuple):
-    """Distinct x as the step from the one before, each with its mean y and total weight. Zeros are padding."""
+    """Distinct x as the step from the one before, with its mean y and total weight. Zeros are padding."""
 
     step: Array
     y: Array

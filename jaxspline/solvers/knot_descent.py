@@ -45,7 +45,7 @@ class Rules(Node):
         return BSplineFrame(t, self.degree, "linear")
 
     def span_grams(self, design: Array, pinned: Array) -> Array:
-        """The Gram matrix of each span's monomials. `pinned` is the weight of each end's condition in each span."""
+        """The Gram matrix of each span's monomials. `pinned` weights each end's condition in each span."""
         local = np.arange(self.degree + 1)
         grams = design[..., local[:, None] + local]
         for end, order in enumerate(self.pins):
@@ -122,9 +122,7 @@ def _times(matrices: Array, vectors: Array) -> Array:
     return (matrices * vectors[..., None, :]).sum(-1)
 
 
-def _assemble(
-    local: Array, grams: Array, response: Array, places: np.ndarray, size: int
-) -> tuple[Array, Array]:
+def _assemble(local: Array, grams: Array, response: Array, places: Array, size: int) -> tuple[Array, Array]:
     blocks = _times(local[:, None], _times(grams[:, None], local))
     gram = add_by((places[:, :, None] * size + places[:, None]).ravel(), blocks.ravel(), size**2)
     return gram.reshape(size, size), add_by(places.ravel(), _times(local, response).ravel(), size)
@@ -143,7 +141,7 @@ def _knot_slopes(frame: BSplineFrame, local: Array) -> Array:
 
 
 def _solve(rules: Rules, knots: Array, gram: Array, rhs: Array) -> tuple[Array, Array, Array | None]:
-    """The coefficients, the inverse root, and how a shape's generators move the coefficients with the knots."""
+    """The coefficients, the inverse root, and how a shape's generators make the first move with the knots."""
     diagonal = jnp.diagonal(gram)
     upper = cholesky_upper(gram + jnp.diag(_RIDGE * diagonal + 1e-20 * diagonal.max()))
     if not rules.shape:
@@ -168,7 +166,7 @@ def _fine(rules: Rules, curve: Array, live: Array) -> Array:
 
 
 class Walk(NamedTuple):
-    """Levenberg-Marquardt's state: the best placement, the knots to try next, and the gain that they promise."""
+    """Levenberg-Marquardt's state: the best placement, the knots to try next, and the gain they promise."""
 
     best: Placement
     trial: Array

@@ -76,8 +76,8 @@ def _losses(rules: Rules, at: Placement) -> Array:
 def _offers(rules: Rules, points: Points, at: Placement) -> tuple[Array, Array]:
     """The exact gain of a knot at z comes from one new local function.
 
-    By Marsden's identity, (x - z)^d is a combination of the B-splines of z's span. That combination, cut off to
-    the right of z, spans the finer space together with the old one.
+    By Marsden's identity, (x - z)^d is a combination of the B-splines of z's span. That combination, cut off
+    to the right of z, spans the finer space together with the old one.
     """
     frame, degree, spans = rules.frame(at.knots), rules.degree, _spans(rules, at.knots)
     index, left, right = frame.span_index, frame.breaks[:-1], frame.breaks[1:]

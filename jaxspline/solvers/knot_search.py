@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
-from ..dispatch import jitted, to_host
+from ..dispatch import Array, jitted, to_host
 from .knot_descent import Rules
 from .knot_moves import Points, Settled, settle, settle_many
 
@@ -20,7 +20,7 @@ def capacity_for(count: int) -> int:
     return next(size for size in _CAPACITIES if size >= count)
 
 
-def padded_knots(knots: np.ndarray, size: int) -> np.ndarray:
+def padded_knots(knots: Array, size: int) -> np.ndarray:
     return np.concatenate([np.zeros(size - len(knots)), np.sort(knots)])
 
 
@@ -93,7 +93,7 @@ class KnotSearch:
         others = [other for other in others if _clearly_better(other, best) or _clearly_better(best, other)]
         return _cheapest([best, self.exchange(_cheapest(others))]) if others else best
 
-    def settle(self, knots: np.ndarray, limits: tuple[int, float]) -> Settled:
+    def settle(self, knots: Array, limits: tuple[int, float]) -> Settled:
         self.size = max(self.size, capacity_for(len(knots)))
         found = to_host(jitted(settle)(self.rules, self.points, padded_knots(knots, self.size), *limits))
         return _trimmed(found, len(knots))
@@ -137,7 +137,7 @@ class KnotSearch:
         return _cheapest(tried)
 
     def relocations(self, best: Settled, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        """Starts in which a few knots move, each to near a random row or another knot, or all to one such place."""
+        """Starts in which a few knots move, apart or together, to near a random row or another knot."""
         count = len(best.knots)
         for moved in rng.integers(1, min(count, 4) + 1, _RELOCATIONS):
             places = np.where(

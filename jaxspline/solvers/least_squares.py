@@ -139,7 +139,7 @@ def frame_coef(moments: Moments, solution: Solution) -> Array:
 
 
 def model_coef(basis: Basis, penalty: Penalty | None, coef: Array, weights: Array | None = None) -> Array:
-    """Frame coefficients as users see them, a column for each curve: any added terms, then the basis's own."""
+    """Frame coefficients as users see them, a column a curve: any added terms, then the basis's own."""
     if isinstance(penalty, Ridge):
         return shrunk_coef(basis, coef)
     if not isinstance(penalty, Lasso) or weights is None:

@@ -29,7 +29,7 @@ class Quantile(Module):
         if self.tau.ndim or not (is_traced(self.tau) or 0 < self.tau < 1):
             raise ValueError(f"tau must be one number between 0 and 1, such as 0.9; got {tau}.")
 
-    def __call__(self, prediction: Array, y: Array) -> jax.Array:
+    def __call__(self, prediction: Array, y: Array) -> Array:
         return (y - prediction) * jnp.where(y < prediction, self.tau - 1, self.tau)
 
     def __repr__(self) -> str:
@@ -54,7 +54,8 @@ class RoundedQuantile(Module):
 class Huber(Module):
     """r^2 for residuals within `delta`, and a straight continuation past it.
 
-    With no `delta`, `fit_gradient` takes 1.345 robust standard deviations of the residuals, as R's `rlm` does.
+    With no `delta`, `fit_gradient` takes 1.345 robust standard deviations of the residuals, as R's `rlm`
+    does.
     """
 
     delta: Array | None

@@ -155,9 +155,9 @@ def from_span_sums(
     center: Array,
     counts: Array | int,
 ) -> Moments:
-    """From sums on the frame's own breaks, or on `edges` that refine them. `counts` is n, or from `count_rows`."""
+    """From sums on the frame's breaks, or on `edges` that refine them. `counts` is n or `count_rows`."""
     outside = sums.design[0, 0] + sums.design[len(frame.breaks if edges is None else edges), 0]
-    extraction = frame.extraction(edges, tails=is_jax(outside) or outside != 0)
+    extraction = frame.extraction(edges, tails=is_jax(outside) or bool(outside))
     gram, rhs = assemble(sums, extraction.elevated(sums.response.shape[1] - 2), frame.size)
     n, log_weight = np.array([counts, 0], center.dtype) if isinstance(counts, int) else counts
     return Moments(basis, Normal(gram, rhs, sums.response[:, -1].sum(), center, n), log_weight, outside)

@@ -67,7 +67,7 @@ class Smooth(Module):
 
 
 class _Shrinkage(Module):
-    lam: Array | None
+    lam: Array | None = None
 
     def __init__(self, lam: Any = None) -> None:
         self.lam = _check_lam(lam)
@@ -92,11 +92,18 @@ class Ridge(_Shrinkage):
 class Lasso(_Shrinkage):
     """The penalty lam * sum(|c|), which sets coefficients exactly to zero. With no `lam`, BIC chooses it.
 
-    The model keeps a free constant. On `TruncatedPower`, only the knot terms are penalised, so it selects knots.
+    The model keeps a free constant. On `TruncatedPower`, only the knot terms are penalised, so it selects
+    knots.
     """
 
 
 Penalty: TypeAlias = Smooth | Ridge | Lasso
+
+
+def lam_of(penalty: Penalty) -> Array:
+    """Of a penalty whose lam is settled."""
+    assert penalty.lam is not None
+    return penalty.lam
 
 
 def _check_lam(lam: Any) -> Array | None:

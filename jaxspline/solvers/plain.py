@@ -35,7 +35,7 @@ class Inverse(NamedTuple):
 def invert_gram(
     gram: Array, live: Array, roughness: Array | None, band: int | None, rounding: float = 1000
 ) -> Inverse:
-    """By Cholesky. Given a `roughness` root, a singular matrix gets the inverse of the smoothest minimiser."""
+    """By Cholesky. Given a `roughness` root, a singular matrix gets the smoothest minimiser's inverse."""
     gram, roughness = jax.lax.stop_gradient((gram, roughness))
     unit, scale, _ = equilibrate(gram, rounding)
     unit = unit + jnp.diag(~live)

@@ -45,8 +45,8 @@ class _Point(NamedTuple):
 def choose_lams(problem: Quadratic, diagonals: Array, log_lams: Array, chosen: Array, scouts: Array) -> Array:
     """The log lams that maximise REML, or its Laplace approximation, by Newton's method.
 
-    Those that are not `chosen` stay. The start is the best of `scouts` points that run from rough to smooth or,
-    with none, `log_lams`.
+    Those that are not `chosen` stay. The start is the best of `scouts` points that run from rough to smooth
+    or, with none, `log_lams`.
     """
     mass, penalised = jnp.diagonal(problem.gram), diagonals.any(0)
     turning, acts = jnp.log(mass[None] / diagonals), (diagonals > 0) & (mass > 0)[None]
@@ -69,7 +69,7 @@ def choose_lams(problem: Quadratic, diagonals: Array, log_lams: Array, chosen: A
         )
 
         def criterion(log_lams: Array) -> Array:
-            # Exact to second order, so JAX's derivatives of it are those of REML, at no further factorisation.
+            # Exact to second order, so its derivatives are those of REML, at no further factorisation.
             moved = jnp.exp(log_lams) @ diagonals
             change = moved - penalty
             push = change * coef

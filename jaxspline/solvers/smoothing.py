@@ -33,7 +33,7 @@ class Pencil(NamedTuple):
     def edf(self, lam: Array) -> jax.Array:
         return (1 - self.shrinkage(lam)).sum()
 
-    def root(self, lam: Array) -> jax.Array:
+    def root(self, lam: Array) -> Array:
         """A square root of the inverse of Gram + lam * penalty."""
         total = self.data + lam * self.rough
         return self.directions * jnp.where(total > 0, jax.lax.rsqrt(total), 0)[None]
@@ -50,7 +50,7 @@ def diagonalise(gram: Array, live: Array, root: Array) -> Pencil:
         jnp.exp(jnp.where(both, jnp.log(mass / stiffness), 0).sum() / jnp.maximum(both.sum(), 1)) * live.sum()
     )
     # Padding acts as columns that are penalised and hold no data, which changes no criterion.
-    penalty = (root * jnp.sqrt(balance)).at[-size:].add(jnp.diag(~live) * jnp.sqrt(mass.max()))
+    penalty = (jnp.sqrt(balance) * root).at[-size:].add(jnp.diag(~live) * jnp.sqrt(mass.max()))
     q, upper = jnp.linalg.qr(jnp.concatenate([gram_root(gram), penalty]))
     _, singular, turn = jnp.linalg.svd(q[size:], full_matrices=False)
     directions = solve_upper(upper, turn.T)

@@ -45,8 +45,8 @@ class Term:
     """A basis or a `Tensor`, with options.
 
     Attributes:
-        penalty: `Smooth` or `Ridge`. A lam that is not given is chosen with the others, by REML. `Smooth(df=)`
-            gives the lam at which this term alone, with the constant, would have that edf.
+        penalty: `Smooth` or `Ridge`. A lam that is not given is chosen with the others, by REML.
+            `Smooth(df=)` gives the lam at which this term alone, with the constant, would have that edf.
         shape: Holds for this term's curve.
         by: Another column. Numbers multiply the term, which is then not centred. Labels give each level a
             centred curve and a lam of its own, so the column should be a `Factor` term too.
