@@ -7,7 +7,7 @@ import optax
 
 import jaxspline as js
 
-GRIDS, STEPS, LBFGS = (3, 6, 12, 24, 48), 600, optax.lbfgs(memory_size=40)
+GRIDS, STEPS, LBFGS = (5, 15, 45), 800, optax.lbfgs(memory_size=40)
 
 
 def target(points):

@@ -47,9 +47,9 @@ def constant(array: Array) -> Array:
 
 @contextmanager
 def double_precision() -> Iterator[None]:
-    """Run JAX in float64, and at once: outside any trace that the caller has open."""
+    """Run JAX in float64, and at once: outside any trace or mesh that the caller has open."""
     # `ensure_compile_time_eval` would also compile every constant inside each kernel on its own.
-    with jax.enable_x64(True), jax.core.eval_context():
+    with jax.enable_x64(True), jax.core.eval_context(), jax.set_mesh(None):
         yield
 
 

@@ -147,5 +147,5 @@ def test_lowers_for_cuda(name):
     text = jax.export.export(jax.jit(PURE[name]), platforms=["cuda"])(jnp.asarray(U)).mlir_module()
     assert "callback" not in text
     # A layer follows its caller's choice of precision, as other layers do.
-    products = [line for line in text.splitlines() if "dot_general" in line and name != "kan"]
+    products = [line for line in text.splitlines() if "hlo.dot_general" in line and name != "kan"]
     assert all("HIGHEST" in line for line in products)

@@ -115,3 +115,10 @@ def test_many_series_and_many_columns():
 def test_many_rows_under_jit(x64):
     x, y = noisy(140_001)
     close(jax.jit(js.least_squares)(x, y, CUBIC).coef, js.fit(x, y, CUBIC).coef)
+
+
+@pytest.mark.parametrize("basis", [js.Polynomial(2), js.BSpline(knots=[], boundary=(0, 1)), CUBIC], ids=repr)
+def test_a_prime_count_of_curves_in_several_steps(basis):
+    curves = np.random.default_rng(0).normal(size=(101, 499))
+    design = basis(U)
+    close(js.least_squares(U, curves, basis)(U), design @ np.linalg.lstsq(design, curves)[0])

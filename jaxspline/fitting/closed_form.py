@@ -16,7 +16,7 @@ from ..solvers.lasso import lasso_columns
 from ..solvers.least_squares import Status, frame_coef, model_coef, solve_moments, spline_of, status_of
 from ..solvers.model import Solution
 from ..solvers.moments import Moments, accumulate, mean, takes_rows_outside
-from ..solvers.penalties import Lasso, Penalty, Smooth, check_penalty
+from ..solvers.penalties import Lasso, Penalty, Smooth, check_penalty, choice_note
 from ..solvers.shapes import Shape, check_shape, read_shape
 from ..trees import replace
 from .errors import FrameErrors
@@ -207,6 +207,7 @@ def build_fit(
         penalty=None if penalty is None else penalty.at(solution.lam),
         shape=shape,
         converged=bool(solution.converged),
+        notes=choice_note(penalty),
         extras={"path": _lasso_path(moments, solution)} if isinstance(penalty, Lasso) else {},
     )
 

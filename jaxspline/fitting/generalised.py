@@ -7,7 +7,7 @@ from ..bases._basis import check_columns_limit
 from ..exceptions import trial_fits
 from ..inputs import Rows
 from ..solvers.least_squares import model_coef
-from ..solvers.penalties import Lasso, Penalty
+from ..solvers.penalties import Lasso, Penalty, choice_note
 from ..solvers.shapes import Shape
 from ..solvers.terms import Block, Term
 from ..tables import Encoded, Key
@@ -45,7 +45,7 @@ def fit_family(rows: Rows, basis: Basis, penalty: Penalty | None, shape: Shape, 
         fit = fit_on(basis.place_on(sample_of(rows)), shape)
     if (df := getattr(penalty, "df", None)) is not None and not shape:
         check_df_reached(float(df), fit.edf)
-    return replace(fit, notes=report(fits[-1], [rows.labels.x]))
+    return replace(fit, notes=choice_note(penalty) + report(fits[-1], [rows.labels.x]))
 
 
 def _as_fit(fitted: Likelihood, rows: Rows, family: str) -> Fit:

@@ -55,7 +55,8 @@ class Objective(Node):
             )
 
         total, slopes = sum_rows(chunk, held, (*self.data[1:], self.data[0]), width=4)
-        changes = jax.tree.map(lambda slope, new, old: (slope * (new - old)).sum(), slopes, trained, held)
+        # Each change is zero, or NaN in the padding of the search.
+        changes = jax.tree.map(lambda slope, new, old: jnp.nansum(slope * (new - old)), slopes, trained, held)
         return self._penalised(layer, total + sum(jax.tree.leaves(changes)))
 
     def sampled(self, layer: TrainableSpline, step: Array) -> Array:

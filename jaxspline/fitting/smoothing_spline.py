@@ -15,7 +15,7 @@ from ..exceptions import UndefinedStatistic
 from ..inputs import Rows
 from ..kernels.search import Search, locate, prepare_search, take
 from ..solvers.kalman import Belief, Series, beliefs, criteria
-from ..solvers.penalties import Penalty, Smooth
+from ..solvers.penalties import Penalty, Smooth, choice_note
 from ..solvers.shapes import Shape
 from ..solvers.smoothing import gcv_score
 from ..trees import Node, replace
@@ -90,6 +90,7 @@ def fit_smoothing_spline(rows: Rows, basis: Natural, penalty: Smooth) -> Fit:
         estimator="penalised",
         penalty=penalty.at(np.asarray(lam * unit)) if penalty.lam is None else penalty,
         labels=rows.labels,
+        notes=choice_note(penalty),
     )
 
 

@@ -48,7 +48,7 @@ def train(
         layer, objective = (stack(trees) if many else trees[0] for trees in (layers, objectives))
         objective = jax.tree.map(lambda a: jnp.asarray(a) if eqx.is_array(a) else a, objective)
         run = _compiled(_begin, many)(layer, objective, optimizer, steps)
-        stopping = Stopping(100, 1e-4, earliest) if minibatch else stopping_for(run)
+        stopping = Stopping(100, 1e-3 if earliest else 1e-4, earliest) if minibatch else stopping_for(run)
         if not isinstance(objective.data, Normal):
             stopping = stopping._replace(tolerance=max(stopping.tolerance, 1e-9))
         stopping, stride, before = stopping._replace(floor=1e-9), stopping.window, np.inf

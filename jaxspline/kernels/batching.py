@@ -49,14 +49,21 @@ def in_batches(function: Callable[..., T], members: int) -> Callable[..., T]:
                 *jax.tree.unflatten(structure, [own.get(k, leaf) for k, leaf in enumerate(leaves)])
             )
 
-        # A size that divides the batch spares a second copy of the code, for the remainder.
-        step = max(count for count in range(1, max(members, 1) + 1) if size % count == 0)
-        mapped = [leaves[place] for place in places]
-        results = (
-            jax.vmap(one)(mapped) if step == size or not size else jax.lax.map(one, mapped, batch_size=step)
-        )
+        mapped, steps = [leaves[place] for place in places], -(-size // max(members, 1))
+        results = jax.vmap(one)(mapped) if steps <= 1 else _in_steps(jax.vmap(one), mapped, size, steps)
         return results, jax.tree.map(lambda _: True, results)
 
     differentiable = jax.custom_jvp(batched)
     differentiable.defjvp(partial(jax.jvp, function))
     return differentiable
+
+
+def _in_steps(function: Callable[[Any], T], batch: Any, size: int, steps: int) -> T:
+    """Members repeat to fill the last step, which spares a second copy of the code for a remainder."""
+    each = -(-size // steps)
+
+    def split(array: Array) -> Array:
+        return jnp.concatenate([array, array[: steps * each - size]]).reshape(steps, each, *array.shape[1:])
+
+    results = jax.lax.map(function, jax.tree.map(split, batch))
+    return jax.tree.map(lambda array: array.reshape(steps * each, *array.shape[2:])[:size], results)

@@ -106,6 +106,14 @@ def lam_of(penalty: Penalty) -> Array:
     return penalty.lam
 
 
+def choice_note(penalty: Penalty | None) -> tuple[str, ...]:
+    """For a summary, what chose a lam that the user left open."""
+    if penalty is None or penalty.lam is not None or getattr(penalty, "df", None) is not None:
+        return ()
+    rule = penalty.by if isinstance(penalty, Smooth) else "gcv" if isinstance(penalty, Ridge) else "bic"
+    return (f"lam was chosen by {rule.upper()}.",)
+
+
 def _check_lam(lam: Any) -> Array | None:
     return None if lam is None else as_positive("lam", lam, or_zero=True)
 
