@@ -57,29 +57,36 @@ class R:
     data: dict
 
     def measure(self):
-        with tempfile.TemporaryDirectory() as folder:
-            for name, values in self.data.items():
-                np.asarray(values, float).tofile(Path(folder, name))
-            script = "\n".join(
-                f'{name} <- readBin("{name}", "double", {np.size(v)})' for name, v in self.data.items()
-            )
-            script += f"""
-                invisible(suppressMessages({{ {self.setup} }}))
-                times <- c()
-                while (length(times) < 2 && sum(times) < 20 || length(times) < 15 && sum(times) < 2) {{
-                    start <- Sys.time()
-                    fit <- suppressWarnings({{ {self.timed} }})
-                    times <- c(times, as.double(Sys.time() - start, units = "secs"))
-                }}
-                warm <- if (length(times) > 1) times[-1] else times
-                writeBin(as.double(c(median(warm), {self.answer})), "result")
-            """
-            Path(folder, "job.R").write_text(script)
-            subprocess.run(
-                [os.environ.get("RSCRIPT", "Rscript"), "job.R"], cwd=folder, check=True, stdout=sys.stderr
-            )
-            result = np.fromfile(Path(folder, "result"))
+        script = f"""
+            invisible(suppressMessages({{ {self.setup} }}))
+            times <- c()
+            while (length(times) < 2 && sum(times) < 20 || length(times) < 15 && sum(times) < 2) {{
+                start <- Sys.time()
+                fit <- suppressWarnings({{ {self.timed} }})
+                times <- c(times, as.double(Sys.time() - start, units = "secs"))
+            }}
+            warm <- if (length(times) > 1) times[-1] else times
+            result <- c(median(warm), {self.answer})
+        """
+        result = run_r(script, self.data)
         return result[0], result[1:]
+
+
+def run_r(script, data):
+    """The numbers that a script leaves in `result`, given each entry of `data` as a vector."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, values in data.items():
+            np.asarray(values, float).tofile(Path(folder, name))
+        reads = [f'{name} <- readBin("{name}", "double", {np.size(values)})' for name, values in data.items()]
+        Path(folder, "job.R").write_text("\n".join([*reads, script, 'writeBin(as.double(result), "result")']))
+        subprocess.run(
+            [os.environ.get("RSCRIPT", "Rscript"), "job.R"], cwd=folder, check=True, stdout=sys.stderr
+        )
+        return np.fromfile(Path(folder, "result"))
+
+
+def duration(seconds):
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
 
 
 def once(function):

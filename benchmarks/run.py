@@ -13,10 +13,7 @@ import sys
 from pathlib import Path
 
 import harness
-
-
-def duration(seconds):
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+from harness import duration
 
 
 def row(name, result):
