@@ -36,7 +36,8 @@ def close(tolerance):
 
 @dataclass
 class Contest:
-    """`peers` maps a name to a function, or to an `R` script. Each returns an answer for `agree`.
+    """`peers` maps a name to a function, or to an `R` script. Each returns an answer for `agree`,
+    or a function that computes one off the clock.
 
     `reads` are the device arrays that the job must read, if its bandwidth is of interest.
     """
@@ -129,6 +130,7 @@ def measure(name, with_r):
         else:
             seconds, theirs = once(run)
             seconds = warm(run, seconds)
+        answer, theirs = (each() if callable(each) else each for each in (answer, theirs))
         if not contest.agree(answer, theirs):
             raise AssertionError(f"{name}: the answer of {peer} differs:\n{theirs}\nOurs is\n{answer}")
         peers[peer] = seconds

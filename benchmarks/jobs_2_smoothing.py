@@ -1,5 +1,7 @@
 """Cross-validation, smoothing, and batches of fits."""
 
+from functools import partial
+
 import jax
 import numpy as np
 from harness import Contest, R, close, job
@@ -42,18 +44,20 @@ def reml(n):
 
     x, y = noisy_sine(n)
     data, answer = {"x": x, "y": y, "grid": GRID}, "predict(fit, data.frame(x = grid))"
+
+    def rust(**options):
+        return lambda: partial(
+            mgcv_rust.Gam(k_default=40, **options).fit(x[:, None], y).predict, GRID[:, None]
+        )
+
     peers = {
         "mgcv bam": R("library(mgcv)", 'bam(y ~ s(x, bs = "cr", k = 40), discrete = TRUE)', answer, data),
-        "mgcv-rust": lambda: (
-            mgcv_rust.Gam(k_default=40, method="REML").fit(x[:, None], y).predict(GRID[:, None])
-        ),
-        "mgcv-rust, discrete": lambda: (
-            mgcv_rust.Gam(k_default=40, method="fREML", discrete=True)
-            .fit(x[:, None], y)
-            .predict(GRID[:, None])
-        ),
+        "mgcv-rust, discrete": rust(method="fREML", discrete=True),
+        "mgcv-rust": rust(method="REML"),
     }
-    return Contest(lambda: js.fit(x, y, js.Natural(df=40), penalty=js.Smooth())(GRID), peers, close(5e-3))
+    return Contest(
+        lambda: partial(js.fit(x, y, js.Natural(df=40), penalty=js.Smooth()), GRID), peers, close(5e-3)
+    )
 
 
 @job("smoothing spline, n=1e5, given lam", 2)

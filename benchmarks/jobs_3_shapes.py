@@ -1,6 +1,7 @@
 """Monotone fits and gradient fits."""
 
 import warnings
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -50,7 +51,7 @@ def monotone_smooth(n):
     )
 
     def ours():
-        return js.fit(x, y, js.BSpline(df=20), penalty=js.Smooth(), shape="increasing")(GRID)
+        return partial(js.fit(x, y, js.BSpline(df=20), penalty=js.Smooth(), shape="increasing"), GRID)
 
     # scam penalises other coefficients, so the curves agree only to within their standard errors.
     return Contest(ours, {"R scam": peer}, close(3 / n**0.5))

@@ -1,5 +1,7 @@
 """Additive models of five smooths with 20 columns each."""
 
+from functools import partial
+
 import numpy as np
 from harness import Contest, R, close, job
 
@@ -29,7 +31,9 @@ def additive(n, family):
     rows = np.ascontiguousarray(x.T) if n < 10**7 else None
 
     def rust(**options):
-        return lambda: mgcv_rust.Gam(k_default=20, family=family, **options).fit(rows, y).predict(rows[:50])
+        return lambda: partial(
+            mgcv_rust.Gam(k_default=20, family=family, **options).fit(rows, y).predict, rows[:50]
+        )
 
     peers = {
         "mgcv bam": R(
@@ -39,11 +43,12 @@ def additive(n, family):
             data | {"y": y},
         ),
         "mgcv-rust, discrete": rust(method="fREML", discrete=True),
+        "mgcv-rust": rust(method="REML"),
     }
-    if n < 10**5:
-        peers["mgcv-rust"] = rust(method="REML")
 
     def ours():
-        return js.fit_additive(data, y, terms, family=family)({name: data[name][:50] for name in names})
+        return partial(
+            js.fit_additive(data, y, terms, family=family), {name: data[name][:50] for name in names}
+        )
 
     return Contest(ours, peers if n < 10**7 else {}, close(2e-2))

@@ -6,7 +6,7 @@ under a trace it runs in JAX. Work on rows, and every solver, is a jitted `kerne
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, wraps
+from functools import cache, lru_cache, wraps
 from types import ModuleType
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
@@ -18,6 +18,8 @@ import numpy as np
 Array: TypeAlias = jax.Array | np.ndarray
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_REMEMBERED_BYTES = 2**18
 
 
 def is_jax(tree: Any) -> bool:
@@ -88,6 +90,30 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
             return compiled(*args, **static)
         with double_precision():
             return to_host(compiled(*args, **static))
+
+    return call
+
+
+def remembered(function: Callable[..., T]) -> Callable[..., T]:
+    """Keep the last results of `function(tree, *static)` for small host trees of float64.
+
+    They are found by the tree's contents, so changing an array in place cannot leave a stale one.
+    """
+
+    @lru_cache(32)
+    def from_contents(structure: Any, contents: tuple[Any, ...], *static: Hashable) -> T:
+        leaves = [np.frombuffer(data).reshape(shape) for data, shape in contents]
+        return function(jax.tree.unflatten(structure, leaves), *static)
+
+    @wraps(function)
+    def call(tree: Any, *static: Hashable) -> T:
+        leaves, structure = jax.tree.flatten(tree)
+        if not all(
+            type(leaf) is np.ndarray and leaf.nbytes <= _REMEMBERED_BYTES and leaf.dtype == float
+            for leaf in leaves
+        ):
+            return function(tree, *static)
+        return from_contents(structure, tuple((leaf.tobytes(), leaf.shape) for leaf in leaves), *static)
 
     return call
 

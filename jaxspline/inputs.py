@@ -35,7 +35,7 @@ def read(argument: str, data: Any) -> Column:
             raise TypeError(f"{argument} is complex. Pass its real and imaginary parts one at a time.")
         return Column(data, stored_as=data.dtype if jnp.issubdtype(data.dtype, jnp.floating) else np.float64)
     name = None
-    if not isinstance(data, np.ndarray | float | int | list | tuple):
+    if not isinstance(data, np.ndarray | np.generic | float | int | list | tuple):
         data, name = unwrap_series(data)
     if isinstance(data, list | tuple) and len(data) < 10_000 and is_traced(data):
         return Column(jnp.asarray(data))

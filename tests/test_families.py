@@ -167,3 +167,11 @@ def test_cross_validation_scores_the_held_out_deviance():
             mean = fit(R_X[test], offset=offset[test])
             wanted[index] += 2 * (special.xlogy(y[test], y[test] / mean) - y[test] + mean).sum() / 200
     close(js.cross_validate(R_X, y, bases, folds=folds, family="poisson", offset=offset).scores, wanted, 1e-9)
+
+
+def test_separation_in_part_of_the_range_is_named():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=10_000)
+    y = np.sin(3 * (x - x.mean()) / x.std()) + rng.normal(0, 0.3, len(x)) > 0
+    with pytest.warns(js.ConvergenceWarning, match="separated"):
+        assert not js.fit(x, y, js.BSpline(n_knots=20), family="binomial").converged

@@ -267,3 +267,10 @@ def test_memory_is_not_quadratic():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * x.nbytes
+
+
+def test_a_spline_changed_in_place_gives_its_new_values():
+    spline = js.Spline(CUBIC, np.ones(7))
+    close(spline(0.3), 1)
+    spline.coef[:] = 2
+    close(spline(0.3), 2)

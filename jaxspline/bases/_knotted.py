@@ -180,9 +180,10 @@ class KnotBasis(Basis):
             raise ValueError(
                 f"{self!r} has no size. Give it df=, n_knots= or knots=, or let a fitter choose one."
             )
-        knots = np.linspace(boundary[0], boundary[1], self.wanted + 2)[1:-1]
         if self.spacing == "quantile" and self.wanted:
             knots = _quantile_knots(sample.within(boundary, self.periodic), self.wanted, boundary)
+        else:
+            knots = np.linspace(boundary[0], boundary[1], self.wanted + 2)[1:-1]
         if not _strictly_inside(knots, boundary):
             raise ValueError(f"{sample.name} varies too little for {self.wanted} distinct knots. Use fewer.")
         return replace(self, boundary=boundary, knots=knots, wanted=None, spacing="quantile")
@@ -207,9 +208,9 @@ class KnotBasis(Basis):
     def frame(self) -> BSplineFrame:
         assert self.knots is not None and self.boundary is not None
         xp, degree = namespace(self), self.degree + self.integrations
-        low, high, inner = self.boundary[:1], self.boundary[1:], xp.repeat(self.knots, self.repeats)
+        low, high, inner = self.boundary[:1], self.boundary[1:], self.knots.repeat(self.repeats)
         if not self.periodic:
-            t = xp.concatenate([xp.repeat(low, degree + 1), inner, xp.repeat(high, degree + 1)])
+            t = xp.concatenate([low.repeat(degree + 1), inner, high.repeat(degree + 1)])
             return BSplineFrame(t, degree, self.extrapolate, self.closed_side, self.implied)
         cycle = xp.concatenate([xp.repeat(low, self.repeats), inner])
         turns, index = np.divmod(np.arange(self.repeats - 1 - degree, len(cycle) + degree + 1), len(cycle))
@@ -282,7 +283,8 @@ def _check_boundary(boundary: Any, period: Array | None) -> Array | None:
 
 
 def _strictly_inside(knots: np.ndarray, boundary: np.ndarray) -> bool:
-    return bool((np.diff(np.concatenate([boundary[:1], knots, boundary[1:]])) > 0).all())
+    breaks = np.concatenate([boundary[:1], knots, boundary[1:]])
+    return bool((breaks[1:] > breaks[:-1]).all())
 
 
 def _quantile_knots(sample: Sample, count: int, boundary: np.ndarray) -> np.ndarray:

@@ -70,5 +70,5 @@ def quantiles(ordered: Array, count: int) -> np.ndarray:
     """R's default quantiles at 1, .., count over count + 1."""
     below, share = np.divmod((len(ordered) - 1) * np.arange(1, count + 1), count + 1)
     with double_precision():
-        low, high = np.asarray(ordered[np.stack([below, below + (share > 0)])])
+        low, high = np.asarray(ordered[np.array([below, below + (share > 0)])])
     return low + share / (count + 1) * (high - low)

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..dispatch import Array, is_jax, is_traced, namespace, pad, to_host
+from ..dispatch import Array, is_jax, is_traced, namespace, pad, remembered, to_host
 from ..inputs import as_count, as_numbers, read, snap
 from ..kernels.pieces import finite
 from ..kernels.roots import invert
-from ..kernels.rows import map_rows
+from ..kernels.rows import map_rows, typical
 from ..trees import Module, Node, build, replace
 from ._basis import Basis, check_basis
 from ._bspline import BSpline
@@ -137,6 +137,7 @@ class Spline(Module):
             return coef
         return coef + (frame.breaks[0] + frame.greville[:, None]) * self.slope.reshape(1, -1)
 
+    @remembered
     def evaluator(self, order: int, rows: int) -> "Evaluator":
         """A pytree that evaluates this spline inside a kernel."""
         xp, coef = namespace(self), self.coef.reshape(len(self.coef), -1)
@@ -164,7 +165,9 @@ class Evaluator(Node):
 def _evaluate(x: Array, spline: Spline, *, order: int) -> Array:
     if len(spline.coef) > 1024 + 16 * x.size and order != INTEGRAL and not is_jax((x, spline)):
         spline = _near(x, spline)
-    return map_rows(Evaluator.__call__, spline.evaluator(order, x.size), x, spline.coef.shape[1:])[()]
+    return map_rows(Evaluator.__call__, spline.evaluator(order, typical(x.size)), x, spline.coef.shape[1:])[
+        ()
+    ]
 
 
 def _near(x: Array, spline: Spline) -> Spline:
@@ -187,13 +190,13 @@ def _near(x: Array, spline: Spline) -> Spline:
 
 def _integrate(a: Array, b: Array, spline: Spline) -> Array:
     xp = namespace(a, b, spline)
-    ends = xp.stack(xp.broadcast_arrays(a, b))
-    low, high = _evaluate(ends, spline, order=INTEGRAL)
-    if spline.level_tails:
-        return high - low
-    a, b = ends[..., None] if spline.coef.ndim == 2 else ends
-    intercept, slope = (xp.broadcast_to(term, high.shape) for term in (spline.intercept, spline.slope))
-    return high - low + (b - a) * (intercept + slope * (a + b) / 2)
+    a, b = (xp.expand_dims(end, tuple(range(max(a.ndim, b.ndim) - end.ndim))) for end in (a, b))
+    area = _evaluate(b, spline, order=INTEGRAL) - _evaluate(a, spline, order=INTEGRAL)
+    if spline.level_tails or (xp is np and not (spline.intercept.any() or spline.slope.any())):
+        return area
+    a, b = (a[..., None], b[..., None]) if spline.coef.ndim == 2 else (a, b)
+    intercept, slope = (xp.broadcast_to(term, area.shape) for term in (spline.intercept, spline.slope))
+    return area + (b - a) * (intercept + slope * (a + b) / 2)
 
 
 def _invert(y: Array, spline: Spline) -> Array:

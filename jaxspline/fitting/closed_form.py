@@ -124,7 +124,7 @@ def _needs_orthogonal_form(basis: Basis, solution: Solution) -> bool:
 def checked_solution(moments: Moments, penalty: Penalty | None, shape: Shape) -> Solution:
     """Solve, and turn a status that leaves no usable fit into an exception."""
     solution = solve_moments(moments, penalty, shape)
-    status = status_of(moments, solution, penalty, shape)
+    status = int(status_of(moments, solution, penalty, shape))
     if status == Status.BAD_DATA:
         raise ValueError(
             "There are no rows to fit."
@@ -175,7 +175,8 @@ def build_fit(
     moments: Moments, solution: Solution, penalty: Penalty | None, shape: Shape, domain: np.ndarray
 ) -> Fit:
     basis, normal, frame = moments.basis, moments.normal, moments.basis.frame()
-    tss = normal.squares - normal.rhs[frame.one].sum() ** 2 / normal.gram[frame.one].sum(0)[frame.one].sum()
+    one = frame.one
+    tss = normal.squares - normal.rhs.sum(where=one) ** 2 / normal.gram.sum(1, where=one).sum(where=one)
     # What is left of a constant y is the rounding of its mean.
     tss = tss if tss > 1e-12 * normal.squares else 0
     estimator, columns = estimator_of(penalty, shape), basis.columns_count + basis.added

@@ -10,10 +10,10 @@ import numpy as np
 import scipy
 
 from ..bases import Piecewise, Spline
-from ..dispatch import Array, follow_data, pad
+from ..dispatch import Array, follow_data, pad, remembered
 from ..exceptions import UndefinedStatistic
 from ..inputs import check_lengths
-from ..kernels.rows import map_rows
+from ..kernels.rows import map_rows, typical
 from ..solvers.design import Design
 from ..solvers.terms import Block
 from ..tables import Encoded, Key, columns_of, encode, is_table
@@ -110,10 +110,11 @@ class Effect(Node):
         basis, name = block.bases[0], str(block.inputs[0])
         names = ["(Intercept)", name][: basis.added] + basis.column_names(name)
         skip = int(not block.is_scaled and (basis.unshrunk > 0 or isinstance(basis, Piecewise)))
-        coef, root, null = (basis.from_frame(a)[skip:] for a in (self.linear.coef[:, None], *self.linear[1:]))
-        return [
+        mapped, roots = basis.from_frame(np.column_stack(self.linear))[skip:], 1 + self.linear.root.shape[1]
+        names = [
             self.name if own == name and block.by is None else f"{self.name}.{own}" for own in names[skip:]
-        ], Linear(coef[:, 0], root, null)
+        ]
+        return names, Linear(mapped[:, 0], mapped[:, 1:roots], mapped[:, roots:])
 
     def warn_outside(self, data: Encoded) -> None:
         for basis, name, domain in zip(self.block.bases, self.block.inputs, self.domain, strict=True):
@@ -159,10 +160,13 @@ def evaluate(blocks: Sequence[Block], linear: Linear, data: Encoded, errors: boo
     return follow_data(_evaluate, (data.columns,), (tuple(blocks), parameters), check, keys=data.keys)
 
 
+_design = remembered(Design.of)
+
+
 def _evaluate(
     columns: tuple[Array, ...], blocks: tuple[Block, ...], parameters: Any, *, keys: tuple[Key, ...]
 ) -> Array:
-    design = Design.of(blocks, keys, len(columns[0]))
+    design = _design(blocks, keys, typical(len(columns[0])))
     parameters = jax.tree.map(lambda array: pad(array, *[design.size] * array.ndim), parameters)
     return map_rows(
         _lengths if isinstance(parameters, tuple) else link_values, (design, parameters), columns, width=32

@@ -11,8 +11,8 @@ import scipy
 from ..bases import Basis, Spline
 from ..bases._frames import BSplineFrame, Curves, Frame, apply
 from ..bases._spline import fine_grid
-from ..dispatch import Array, kernel, namespace, pad
-from ..kernels.rows import map_rows
+from ..dispatch import Array, kernel, namespace, pad, remembered
+from ..kernels.rows import map_rows, typical
 from ..trees import Node, replace
 from .statistics import scheffe
 
@@ -47,7 +47,7 @@ class FrameErrors(Errors):
     def trimmed(cls, frame: Frame, root: Array, null: Array | None = None) -> "FrameErrors":
         """Without the columns of zeros that padding leaves."""
         null = None if null is None or not null.any() else null[:, null.any(0)]
-        return cls(frame, root[:, root.any(0)], null)
+        return cls(frame, root if (used := root.any(0)).all() else np.compress(used, root, axis=1), null)
 
     def sources(self, order: int, rows: int) -> tuple[Curves, int]:
         return self._curves(self.root, order, rows)
@@ -73,7 +73,12 @@ class FrameErrors(Errors):
 
 
 def unit_errors(x: Array, errors: Errors, *, order: int) -> Array:
-    return map_rows(_lengths, (errors.sources(order, x.size)[0], errors.blind_spots(order, x.size)), x)[()]
+    return map_rows(_lengths, _error_curves(errors, order, typical(x.size)), x)[()]
+
+
+@remembered
+def _error_curves(errors: Errors, order: int, rows: int) -> tuple[Curves, Curves | None]:
+    return errors.sources(order, rows)[0], errors.blind_spots(order, rows)
 
 
 def _lengths(curves: tuple[Curves, Curves | None], x: Array) -> jax.Array:

@@ -21,7 +21,7 @@ from ..trees import replace
 from .closed_form import build_fit, checked_solution, domain_of, moments_of_rows, refined, sample_of
 from .fit import default_penalty, read_model
 from .free_knots import best_knots, with_knot_errors
-from .objective import Objective, local_values
+from .objective import Objective, by_span
 from .result import Fit
 from .starts import mixing_for, pilot_for
 from .training import train
@@ -168,7 +168,7 @@ class Trainer(NamedTuple):
             by_moments = self.loss is squared and not self.free_knots and not batch_size
             data: Any = normal if by_moments else _columns(rows, size)
             if not (by_moments or self.free_knots or batch_size):
-                data = local_values(basis, data[0]), *data[1:]
+                data = by_span(basis, *data)
         unit = np.asarray(weight * pilot.stiffness * pilot.spread**2)
         loss = pilot.loss
         if isinstance(loss, Quantile) and self.optimizer is None and not batch_size:

@@ -14,7 +14,7 @@ from ..kernels.rows import map_rows, sum_rows
 from ..solvers.coordinates import Coordinates
 from ..solvers.design import Design
 from ..solvers.families import FAMILIES
-from ..solvers.irls import Estimate, Irls, live_rows
+from ..solvers.irls import Estimate, Irls, live_rows, product
 from ..solvers.terms import Block
 from .closed_form import center_of
 from .statistics import Estimator, Scores
@@ -69,7 +69,7 @@ def maximise(rows: Rows, blocks: Sequence[Block], family: str) -> Likelihood:
         scores = Scores.of(n, inverse.rank, edf, rss, deviance, _null_deviance(rows, family), pearson, loglik)
     null = span[:, :0] if inverse.null is None else span @ inverse.null[:, inverse.null.any(0)]
     estimator = "shaped" if shaped else "penalised" if penalised else "plain"
-    root = span @ inverse.root[:, inverse.root.any(0)]
+    root = np.compress(inverse.root.any(0), product(span, inverse.root), axis=1)
     return Likelihood(estimate, irls.coordinates, irls.design, root, null, scores, estimator)
 
 

@@ -1,5 +1,6 @@
 """What `fit_gradient` minimises, as a function of a `TrainableSpline`."""
 
+from functools import reduce
 from typing import Any
 
 import equinox as eqx
@@ -9,8 +10,7 @@ import numpy as np
 
 from ..bases import Basis
 from ..bases._frames import BSplineFrame, apply
-from ..dispatch import Array, jitted
-from ..kernels.bsplines import windows
+from ..dispatch import Array, jitted, namespace, pad
 from ..kernels.rows import sum_rows
 from ..kernels.search import take
 from ..nn import TrainableSpline
@@ -24,8 +24,8 @@ class Objective(Node):
     """`(sum(w * loss) + lam * penalty) / unit`, where the unit makes it about 1 in any units of the data.
 
     Attributes:
-        data: The columns x, y and w or, for squares on fixed knots, just their normal equations. x may
-            be given as its `local_values`.
+        data: The columns x, y and w or, for squares on fixed knots, just their normal equations. They may
+            be laid out `by_span`.
         rows: How many leading rows are not padding.
     """
 
@@ -42,7 +42,7 @@ class Objective(Node):
             coef = layer.frame_coef() - normal.center * layer.basis.frame().one
             return self._penalised(layer, normal.squares - coef @ (2 * normal.rhs - normal.gram @ coef))
         if isinstance(self.data[0], tuple):
-            curve = jax.tree_util.Partial(_on_local_values, layer.frame_coef())
+            curve = jax.tree_util.Partial(_on_blocks, layer.frame_coef())
         else:
             curve = layer.spline.evaluator(0, len(self.data[1]))
         trained, fixed = eqx.partition(curve, eqx.is_inexact_array)
@@ -50,11 +50,11 @@ class Objective(Node):
 
         # Each chunk is differentiated while it is in cache, so the backward pass stores nothing a row.
         def chunk(held: Any, _: Array, y: Array, w: Array, x: Any) -> Any:
-            return jax.value_and_grad(lambda at: weighted_loss(self.loss, eqx.combine(at, fixed)(x), y, w))(
-                held
-            )
+            return jax.value_and_grad(
+                lambda at: weighted_loss(self.loss, eqx.combine(at, fixed)(x).ravel(), y.ravel(), w.ravel())
+            )(held)
 
-        total, slopes = sum_rows(chunk, held, (*self.data[1:], self.data[0]), width=4)
+        total, slopes = sum_rows(chunk, held, (*self.data[1:], self.data[0]), width=4 * self.data[1][0].size)
         # Each change is zero, or NaN in the padding of the search.
         changes = jax.tree.map(lambda slope, new, old: jnp.nansum(slope * (new - old)), slopes, trained, held)
         return self._penalised(layer, total + sum(jax.tree.leaves(changes)))
@@ -82,16 +82,30 @@ class Objective(Node):
         return total / self.unit
 
 
-def local_values(basis: Basis, x: Array) -> Any:
-    """On fixed knots, each row's B-splines are found once: the first that is not zero, and their values."""
-    frame = basis.frame()
-    return jitted(apply)(frame.local(0, len(x)), x) if isinstance(frame, BSplineFrame) else x
+def by_span(basis: Basis, x: Array, y: Array, w: Array) -> tuple[Any, Array, Array]:
+    """On fixed knots, the rows in blocks that each lie in one span, so that a step indexes only by block.
+
+    x becomes the first B-spline of each block, and the values from there on: shape (blocks, d + 1, rows).
+    """
+    if not isinstance(frame := basis.frame(), BSplineFrame):
+        return x, y, w
+    xp, spans = namespace(x), len(frame.span_index)
+    size = 1 << int(np.clip(np.log2(len(x) / spans / 4), 0, 8))
+    first, values = jitted(apply)(frame.local(0, len(x)), x)
+    first, values = xp.asarray(first).astype(np.int16), xp.asarray(values)
+    counts = np.asarray(xp.bincount(first, minlength=spans))
+    needed = -(-counts // size)
+    span = pad(np.repeat(np.arange(spans, dtype=np.int32), needed), len(x) // size + spans)
+    done = size * (np.arange(len(span)) - (needed.cumsum() - needed)[span])
+    rank = xp.asarray(done)[:, None] + xp.arange(size)[None]
+    real = rank < counts[span, None]
+    row = xp.argsort(first, stable=True)[(rank + (counts.cumsum() - counts)[span, None]) * real]
+    return (span, values[row].swapaxes(1, 2)), y[row], w[row] * real
 
 
-def _on_local_values(coef: Array, local: tuple[Array, Array]) -> Array:
+def _on_blocks(coef: Array, local: tuple[Array, Array]) -> Array:
     first, values = local
-    near = take(windows(coef, values.shape[1], np.arange(len(coef) - values.shape[1] + 1)).T, first) * values
-    return sum(near[:, k] for k in range(values.shape[1]))  # pyright: ignore[reportReturnType]
+    return reduce(jnp.add, (take(coef, first + k)[:, None] * values[:, k] for k in range(values.shape[1])))
 
 
 def weighted_loss(loss: Loss, prediction: Array, y: Array, w: Array) -> Array:

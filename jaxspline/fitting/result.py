@@ -212,7 +212,9 @@ class Fit(Regression):
             return rows, np.full(len(rows), self.errors.null is not None or np.isinf(self.knot_se).any())
         root, null = self.errors.root, self.errors.null
         rows = np.asarray(model_coef(self.basis, self.penalty, root))
-        moved = 0 if null is None else np.linalg.norm(model_coef(self.basis, self.penalty, null), axis=1)
+        if null is None:
+            return rows, np.zeros(len(rows), bool)
+        moved = np.linalg.norm(model_coef(self.basis, self.penalty, null), axis=1)
         return rows, moved > NULL_TOLERANCE * np.linalg.norm(rows, axis=1)
 
 

@@ -50,6 +50,6 @@ def bernstein(t: Array, degree: int, spans: Array, left: Array, right: Array) ->
     knots = windows(t, 2 * degree, spans + 1)[:, None, None]
     at_right = np.arange(degree)[:, None] < np.arange(size)
     points = xp.where(at_right[:, None, :, None], right[None, None, None], left[None, None, None])
-    identity = xp.broadcast_to(xp.eye(size, dtype=t.dtype)[..., None, None], (size, size, size, len(left)))
     binomials = np.array([comb(degree, k) for k in range(size)], t.dtype)
-    return xp.moveaxis(blossom(knots, identity, points), -1, 0) * binomials[None, None]
+    weights = blossom(knots, np.eye(size, dtype=t.dtype)[..., None, None] * binomials[:, None], points)
+    return weights.transpose(2, 0, 1) if degree else xp.ones((len(left), 1, 1), t.dtype)

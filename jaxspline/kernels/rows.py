@@ -19,7 +19,7 @@ from ..dispatch import Array, double_precision, is_jax, jitted, pad, to_host
 T = TypeVar("T")
 
 MAX_BYTES = 8 * 2**30
-_SMALL, _MEDIUM, _LARGE = 2**11, 2**15, 2**18
+_SMALL, _MEDIUM, _LARGE = 2**11, 2**14, 2**18
 # How many values a chunk may hold, as output and as terms of a sum.
 _MAPPED, _SUMMED = 2**19, 2**16
 # A card has no cache to stay in, and each chunk costs it a few launches.
@@ -37,7 +37,12 @@ class _Chunk(NamedTuple):
 
 
 def is_large(rows: int) -> bool:
-    return rows > 8 * _SMALL
+    return rows > 3 * _SMALL
+
+
+def typical(rows: int) -> int:
+    """One count for all those that are prepared for alike."""
+    return _MEDIUM if is_large(rows) else 0
 
 
 def map_rows(
@@ -95,7 +100,7 @@ def sum_rows(
 
 
 def _chunk_size(rows: int, most: int) -> int:
-    size = _SMALL if not is_large(rows) else _MEDIUM if rows < 12 * _MEDIUM else _LARGE
+    size = _SMALL if not is_large(rows) else _MEDIUM if rows < 24 * _MEDIUM else _LARGE
     return min(size, 1 << max(most, 1).bit_length() - 1)
 
 
@@ -197,4 +202,4 @@ def _side_by_side(work: Callable[[_Chunk], T], chunks: list[_Chunk]) -> Iterator
         with double_precision(), jax.default_device(device):
             return work(chunk)
 
-    return (map if sum(chunk.real for chunk in chunks) <= _MEDIUM else _POOL.map)(run, chunks)
+    return (map if sum(chunk.real for chunk in chunks) <= 2 * _MEDIUM else _POOL.map)(run, chunks)

@@ -38,7 +38,7 @@ class Spans(Node):
         cls, edges: Array, degree: int, rows: int, periodic: bool = False, closed: str = "left"
     ) -> "Spans":
         xp, search = namespace(edges), prepare_search(edges, rows)
-        span = np.clip(np.arange(len(search.edges)) - 1, 0, len(edges) - 2)
+        span = np.minimum(np.maximum(np.arange(len(search.edges)) - 1, 0), len(edges) - 2)
         left = pad(xp.concatenate([edges[:1], edges]), len(span))
         return cls(search, left, edges[span + 1], 1 / nonzero(xp.diff(edges))[span], degree, periodic, closed)
 

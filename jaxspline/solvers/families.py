@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln, xlogy
 
 from ..dispatch import Array, namespace
+from ..kernels.batching import seldom
 
 # Past this, a probability rounds to 0 or 1 and its row would lose all weight.
 _LOGIT_LIMIT = 36.0
@@ -47,9 +48,14 @@ def _exp(eta: Array) -> Array:
 
 
 def _binomial_deviance(eta: Array, y: Array) -> Array:
-    return 2 * (
-        xlogy(y, y) + xlogy(1 - y, 1 - y) + y * jax.nn.softplus(-eta) + (1 - y) * jax.nn.softplus(eta)
-    )
+    # Logarithms are most of a pass's cost, and a y of zeros and ones needs only the one.
+    size = jnp.where(eta >= 0, eta, -eta)
+    saturated = seldom(((y > 0) & (y < 1)).any(), lambda: _negentropy(y), 0.0 * y)
+    return 2 * (saturated + jnp.log1p(jnp.exp(-size)) + size * jnp.where(eta >= 0, 1 - y, y))
+
+
+def _negentropy(y: Array) -> Array:
+    return xlogy(y, y) + xlogy(1 - y, 1 - y)
 
 
 def _binomial_variance(mean: Array) -> Array:
@@ -63,7 +69,7 @@ def _binomial_curvature(eta: Array, _: Array) -> Array:
 
 def _binomial_saturated(y: Array, w: Array, _: Any) -> Array:
     ways = gammaln(w + 1) - gammaln(w * y + 1) - gammaln(w - w * y + 1)
-    return ways + w * (xlogy(y, y) + xlogy(1 - y, 1 - y))
+    return ways + w * _negentropy(y)
 
 
 def _gamma_saturated(y: Array, w: Array, dispersion: Any) -> Array:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -58,7 +59,7 @@ class Totals(NamedTuple):
 def live_rows(real: Array, y: Array, weights: Array | None) -> tuple[Array, Array]:
     """y and w in float64, with a y that every family accepts on rows that do not count."""
     w = real.astype(float) if weights is None else weights.astype(float)
-    return jnp.where(w > 0, y.astype(float), 0.5), w
+    return jnp.where(w > 0, y.astype(float), 1), w
 
 
 def _chunk(
@@ -74,7 +75,7 @@ def _chunk(
     strips = state.design(cast(columns, float))
     strips = strips._replace(values=jnp.where((w > 0)[None, :, None], strips.values, 0))
     eta = state.coef[0] + strips.times(state.coef) + (0 if offset is None else offset)
-    about = jnp.where(state.fresh, model.start(y), jnp.where(w > 0, eta, 0))
+    about = jax.lax.cond(state.fresh, lambda: model.start(y), lambda: jnp.where(w > 0, eta, 0))
     ones = jnp.ones_like(about)
     deviance, slope = jax.jvp(lambda eta: w * model.deviance(eta, y), (about,), (ones,))
     stiffness, bend = jax.jvp(lambda eta: w * model.curvature(eta, y), (about,), (ones,))
@@ -139,7 +140,7 @@ class Irls:
         span, diagonals, _ = self.coordinates
         is_gaussian, choosing = self.family == "gaussian", bool(np.isnan(given).any())
         coef = step = np.zeros(span.shape[1])
-        totals, lams, converged = self.first, given, False
+        totals, lams, converged, rank = self.first, given, False, 0
         # A target df refers to the edf that is reported, which comes from the expected information.
         by_df = any(getattr(part.block.penalty, "df", None) is not None for part in self.coordinates.parts)
         for count in itertools.count():
@@ -148,6 +149,7 @@ class Irls:
                 lams = self._choose(problem, given, None if count < 2 else lams)
             penalty = lams @ diagonals
             answer = self._solve(problem, penalty, cone)
+            rank = max(rank, answer.inverse.rank)
             if converged or count == _MOST_STEPS:
                 break
             step, after = answer.coef - coef, problem.deviance_at(answer.coef)
@@ -170,9 +172,8 @@ class Irls:
             )
             # Leverages double the cost of a pass, and only fine-tune the lams.
             wants_leverages = choosing and not is_gaussian and count > 0 and not converged
-            inverse = (
-                sandwich(span.T, answer.inverse.root @ answer.inverse.root.T) if wants_leverages else None
-            )
+            root = answer.inverse.root
+            inverse = product(span, root, root.T, span.T) if wants_leverages else None
             before = problem.deviance + penalty @ coef**2 if count else np.inf
             for _ in range(40):
                 totals = self._totals(
@@ -182,8 +183,9 @@ class Irls:
                     break
                 step = step / 2
             coef = coef + step
-        # Under separation the deviance settles, while the coefficients keep their pace.
-        separated = bool(totals.extreme_rows) and not is_gaussian and abs(span @ step).max() > 0.1
+        # Under separation the deviance settles while coefficients keep their pace, or rows lose all weight.
+        runs_off = abs(span @ step).max() > 0.1 or answer.inverse.rank < rank  # pyright: ignore
+        separated = bool(totals.extreme_rows and not is_gaussian and runs_off)
         converged = bool(converged and answer.converged and not separated)  # pyright: ignore
         return Estimate(self.origin + span @ coef, answer, lams, problem, converged, separated)  # pyright: ignore
 
@@ -206,7 +208,7 @@ class Irls:
         score, _, _, tilt = totals.vectors.T @ span
         n = totals.effective_rows * (not FAMILIES[self.family].known_scale)
         return Quadratic(
-            sandwich(span, gram),
+            product(span.T, gram, span),
             score,
             totals.deviance,
             coef,
@@ -250,9 +252,9 @@ class Irls:
 
 
 @kernel
-def sandwich(outer: Array, inner: Array) -> Array:
+def product(*matrices: Array) -> Array:
     """In JAX, because the threads of NumPy's product would go on spinning while the next kernel runs."""
-    return outer.T @ inner @ outer
+    return reduce(jnp.matmul, matrices)
 
 
 @kernel

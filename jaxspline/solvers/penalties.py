@@ -1,5 +1,6 @@
 """The penalties that users name, and the matrix that each one stands for."""
 
+from functools import cache
 from math import perm
 from typing import Any, Literal, Self, TypeAlias, final
 
@@ -164,6 +165,7 @@ def _identity(frame: Frame) -> Array:
     return namespace(frame).eye(frame.size, dtype=like.dtype)
 
 
+@cache
 def _gauss(count: int, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
     nodes, weights = scipy.special.roots_legendre(count)
     return ((1 + nodes) / 2).astype(dtype), (weights / 2).astype(dtype)
