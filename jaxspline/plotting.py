@@ -128,6 +128,7 @@ def plot_effect(effect: Effect, ax: Axes | None) -> Axes:
         ax.set_xticks(
             shown, [str(level) for level in levels[shown]], rotation=30, ha="right", parse_math=False
         )
+        ax.set_xlim(-0.5, len(levels) - 0.5)
         _label(ax, str(block.by), title)
     elif len(block.bases) == 1:
         draw_curve(ax, effect, fine_grid(block.bases[0], effect.domain[0]))

@@ -145,7 +145,12 @@ def test_one_far_x(sign):
 
 
 @pytest.mark.parametrize(
-    "knots", [np.arange(1, 10) / 10, np.arange(1, 10) / 10 + np.sign(np.arange(9) - 4) * 1e-16]
+    "knots",
+    [
+        np.arange(1, 10) / 10,
+        np.linspace(0.1, 0.9, 9),
+        np.arange(1, 10) / 10 + np.sign(np.arange(9) - 4) * 1e-16,
+    ],
 )
 def test_empty_spans_give_the_smoothest_minimiser(knots):
     kept = (U < 0.205) | (U > 0.795)
@@ -155,7 +160,9 @@ def test_empty_spans_give_the_smoothest_minimiser(knots):
     assert np.isinf(fit.se([0.1, 0.2, 0.25, 0.5])).tolist() == [False, False, True, True]
     assert np.isinf(fit.coef_se).sum() == 3
     assert "Rank 10 of 13" in fit.summary()
-    close(fit(U), js.fit(U[kept], Y[kept], fit.basis, penalty=js.Smooth(1e-15))(U), 1e-6)
+    barely = js.fit(U[kept], Y[kept], fit.basis, penalty=js.Smooth(1e-15))
+    close(fit(U), barely(U), 1e-8)
+    assert barely.rank == 10
 
 
 def test_few_distinct_x():

@@ -13,8 +13,8 @@ from common import CUBIC, CUBIC_RSS, U, Y
 import jaxspline as js
 
 COUNT = np.arange(101)
-MINUTES = np.datetime64("2024-03-31T00:00") + COUNT
-DAYS = np.datetime64("2020-01-01") + COUNT
+MINUTES = np.datetime64("2024-03-31T00:00") + COUNT.astype("timedelta64[m]")
+DAYS = np.datetime64("2020-01-01") + COUNT.astype("timedelta64[D]")
 FORMS = {
     "list": COUNT.tolist(),
     "range": range(101),

@@ -23,7 +23,9 @@ def test_fit_plot_keeps_names_as_text():
 
 
 def test_dates_label_the_axis():
-    ax = js.fit(np.datetime64("2020-01-01") + np.arange(101), Y, js.Natural(df=4)).plot()
+    ax = js.fit(
+        np.datetime64("2020-01-01") + np.arange(101).astype("timedelta64[D]"), Y, js.Natural(df=4)
+    ).plot()
     ax.figure.canvas.draw()
     assert "Feb" in [label.get_text() for label in ax.get_xticklabels()]
 

@@ -55,7 +55,8 @@ def diagonalise(gram: Array, live: Array, root: Array) -> Pencil:
     _, singular, turn = jnp.linalg.svd(q[size:], full_matrices=False)
     directions = solve_upper(upper, turn.T)
     data = ((q[:size] @ turn.T) ** 2).sum(0)
-    seen = data > 4 * noise_level(gram) * (mass @ directions**2) + (100 * eps) ** 2
+    # The SVD mixes directions whose `data` differ by less than eps, so below that it may be another's.
+    seen = data > 4 * noise_level(gram) * (mass @ directions**2) + eps
     rough = singular > 10 * eps * (size + jnp.linalg.norm(jnp.abs(penalty) @ jnp.abs(directions), axis=0))
     return Pencil(
         directions * live[:, None], jnp.where(seen, data, 0), jnp.where(rough, singular**2 / balance, 0)
