@@ -4,6 +4,7 @@ import datetime
 import numbers
 from collections.abc import Collection
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -113,6 +114,22 @@ def check_lengths(**columns: Array | None) -> None:
     if len(set(lengths.values())) > 1:
         told = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
         raise ValueError(f"Every argument needs one value a row, but {told}.")
+
+
+def check_aligned(*columns: Any) -> None:
+    """Rows are matched by position, which is wrong for pandas columns that were sorted apart."""
+    indexes = [column.index for column in columns if hasattr(getattr(column, "index", None), "equals")]
+    for first, second in pairwise(indexes):
+        if (
+            not first.equals(second)
+            and first.is_unique
+            and len(first) == len(second)
+            and first.isin(second).all()
+        ):
+            raise ValueError(
+                "The arguments have the same index labels in different orders. Take them from one frame, "
+                "or pass to_numpy() of each to match rows by position."
+            )
 
 
 def refuse_tracers(door: str, pure: str, *arguments: Any) -> None:

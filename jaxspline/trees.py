@@ -15,6 +15,11 @@ class Module(eqx.Module):
 
     __getattribute__ = object.__getattribute__  # pyright: ignore[reportAssignmentType]
 
+    def __hash__(self) -> int:
+        # Equinox hashes the arrays themselves, which fails, and `jax.jit(module)` with it.
+        leaves, structure = jax.tree.flatten(self)
+        return hash((structure, *map(id, leaves)))
+
 
 @dataclass_transform(frozen_default=True, field_specifiers=(eqx.field,))
 class Node(abc.ABC):  # noqa: B024

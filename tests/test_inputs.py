@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from common import CUBIC, CUBIC_RSS, U, Y
+from common import CUBIC, CUBIC_RSS, U, Y, close
 
 import jaxspline as js
 
@@ -140,3 +140,21 @@ def test_inputs_are_neither_changed_nor_kept():
     before = fit(0.5)
     x[:] = y[:] = knots[:] = 0
     assert fit(0.5) == before
+
+
+def test_series_that_were_sorted_apart_are_refused():
+    x, y = pd.Series(U), pd.Series(Y).sort_values()
+    for call in (
+        lambda: js.fit(x, y),
+        lambda: js.cross_validate(x, y, [CUBIC]),
+        lambda: js.fit_additive({"x": x}, y, {"x": CUBIC}),
+    ):
+        with pytest.raises(ValueError, match="different orders"):
+            call()
+    close(js.fit(x, pd.Series(Y, index=COUNT + 7), CUBIC).rss, CUBIC_RSS, 1e-7)
+
+
+def test_units_that_overflow_the_penalty_are_refused():
+    with pytest.raises(ValueError, match="Rescale x"):
+        js.fit(U * 1e-150, Y)
+    close(js.fit(U * 1e-80, Y).edf, js.fit(U, Y).edf, 1e-6)

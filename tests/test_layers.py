@@ -1,5 +1,7 @@
 """`TrainableSpline` and KAN layers."""
 
+import pickle
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -200,3 +202,12 @@ def test_plot_has_a_panel_for_each_input():
 def test_bad_arguments(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_modules_can_be_jitted_chained_and_pickled():
+    key, x = jax.random.key(0), jnp.array([0.2, 0.7])
+    layers = [js.nn.KANLayer(2, 2, key=key), js.nn.TrainableSpline(CUBIC, channels=2, key=key)]
+    for module in CUBIC, js.Spline(CUBIC, np.arange(7)), *layers:
+        close(jax.jit(module)(x), module(x), 1e-6)
+        close(pickle.loads(pickle.dumps(module))(x), module(x), 0)
+    close(eqx.nn.Sequential(layers)(x), layers[1](layers[0](x)), 0)

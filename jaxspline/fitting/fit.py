@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from ..bases import Basis, BSpline, Natural
 from ..bases._basis import check_basis, check_columns_limit
-from ..inputs import Rows, refuse_tracers
+from ..inputs import Rows, check_aligned, refuse_tracers
 from ..solvers.penalties import Penalty, Smooth, check_penalty
 from ..solvers.shapes import Shape, read_shape
 from .closed_form import cast_to_host, fit_rows, sample_of
@@ -63,6 +63,7 @@ def read_model(
     check_basis(basis)
     check_penalty(penalty)
     refuse_tracers(door, pure, basis, penalty, *data)
+    check_aligned(*data)
     if getattr(basis, "spacing", "") != "all":
         check_columns_limit(basis.df or 0)
     return cast_to_host(basis), cast_to_host(penalty), read_shape(shape)

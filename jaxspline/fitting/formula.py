@@ -9,7 +9,16 @@ from ..bases import Basis
 from ..bases._basis import MAX_COLUMNS
 from ..bases._sample import Sample
 from ..dispatch import double_precision, is_jax, namespace
-from ..inputs import Labels, Rows, as_numbers, check_choice, check_columns, extent_of, refuse_tracers
+from ..inputs import (
+    Labels,
+    Rows,
+    as_numbers,
+    check_aligned,
+    check_choice,
+    check_columns,
+    extent_of,
+    refuse_tracers,
+)
 from ..solvers.design import block_starts
 from ..solvers.families import FAMILIES
 from ..solvers.penalties import Smooth
@@ -76,16 +85,16 @@ def table_rows(
     """Rows whose x is `Encoded`. The other arguments may be names of columns."""
     check_choice("family", family, FAMILIES)
     name, others = "y", {"weights": weights, "offset": offset}
-    if not isinstance(data, Encoded):
+    if is_new := not isinstance(data, Encoded):
         columns = columns_of(data)
         if isinstance(y, str | int):
             name, y = str(y), column(columns, y)
         others = {
             key: column(columns, value) if isinstance(value, str) else value for key, value in others.items()
         }
-        data, is_new = encode(columns, dict.fromkeys(key for block in blocks for key in block.keys)), True
-    else:
-        is_new = False
+        keys = dict.fromkeys(key for block in blocks for key in block.keys)
+        check_aligned(*(column(columns, key.name) for key in keys), y, *others.values())
+        data = encode(columns, keys)
     refuse_tracers("fit_additive", "nn.TrainableSpline inside your own model", data, y, *others.values())
     argument = "y" if name == "y" else f"y ({name!r})"
     response = read_response(argument, y, family)

@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 MAX_GRID = 1024
 
 
+def silu(x: Array) -> Array:
+    """JAX's own cannot be pickled."""
+    return jax.nn.silu(x)
+
+
 @final
 class KANLayer(Module):
     """Output j is `bias[j]` plus the sum over i of `weight[j, i] * activation(x[i]) + spline[j, i](x[i])`.
@@ -64,7 +69,7 @@ class KANLayer(Module):
         grid: int = 5,
         degree: int = 3,
         boundary: Any = (-1, 1),
-        activation: Callable[[Array], Array] = jax.nn.silu,
+        activation: Callable[[Array], Array] = silu,
         dtype: Any = None,
         key: jax.Array,
     ) -> None:

@@ -134,8 +134,8 @@ class TrainableSpline(Module):
         """With its layout hidden from optimisers. `near` leaves it as arrays, so new ones compile nothing."""
         return replace(self, layout=freeze(self.layout, self.raw.dtype))
 
-    def __call__(self, x: Any, derivative: int = 0) -> Array:
-        """The curve at every entry of x. With channels, the last axis of x picks the curve."""
+    def __call__(self, x: Any, derivative: int = 0, *, key: jax.Array | None = None) -> Array:
+        """The curve at every entry of x. With channels, its last axis picks the curve. `key` is ignored."""
         if self.raw.ndim == 1:
             return self.spline(x, derivative)
         x, channels = as_numbers("x", x), self.raw.shape[1]

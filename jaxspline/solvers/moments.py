@@ -74,7 +74,7 @@ class Moments(Node):
         if not _same_space(self.basis, other.basis):
             raise ValueError(
                 f"Moments of different bases cannot be merged: {self.basis!r} and {other.basis!r}. "
-                "Place one basis first, and use it for every batch."
+                "Place one basis first, and use it and one dtype for every batch."
             )
         return self.basis.follow(_merge, (self, other), ())
 

@@ -173,6 +173,8 @@ def _gauss(count: int, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def _derivative_root(frame: BSplineFrame, order: int) -> Array:
     xp, spans, size = namespace(frame), frame.span_index, frame.degree + 1
+    if xp is np and abs(np.log10(length := np.ptp(frame.breaks))) * (2 * order - 1) > 270:
+        raise ValueError(f"x spans {length:.3g}, and a roughness in such units overflows. Rescale x.")
     nodes, weights = _gauss(size - order, frame.t.dtype)
     at_nodes = np.stack([perm(k, order) * nodes ** max(k - order, 0) * weights**0.5 for k in range(size)], 1)
     series = taylor(frame.t, spans, frame.identity(len(spans)))[:, 0]
