@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from common import R_W, R_X, U, close, reference
+from common import R_W, R_X, U, close, noisy, reference
 from scipy import optimize, special
 
 import jaxspline as js
@@ -175,3 +175,11 @@ def test_separation_in_part_of_the_range_is_named():
     y = np.sin(3 * (x - x.mean()) / x.std()) + rng.normal(0, 0.3, len(x)) > 0
     with pytest.warns(js.ConvergenceWarning, match="separated"):
         assert not js.fit(x, y, js.BSpline(n_knots=20), family="binomial").converged
+
+
+@pytest.mark.parametrize(("rate", "grows"), [(6, False), (200, True)])
+def test_only_real_detail_grows_a_binomial_basis(rate, grows):
+    x, latent = noisy(4000, truth=lambda x: np.sin(rate * x))
+    fit = js.fit(x, latent > 0, family="binomial")
+    assert (fit.basis.df > 47) == grows
+    assert abs(fit(x) - special.ndtr(np.sin(rate * x) / 0.3)).mean() < 0.05

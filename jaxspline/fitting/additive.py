@@ -137,7 +137,7 @@ def _cramped(
             alone = Rows(data[Key(block.inputs[0], False)], *working, None, sample.extent, rows.labels)
             with trial_fits():
                 if getattr(block.penalty, "df", None) is None and misses_structure(
-                    alone, block.bases[0], sample
+                    alone, block.bases[0], sample, family
                 ):
                     cramped[index] = 4 if spans[index] <= FIRST_SPANS else 2
     return cramped

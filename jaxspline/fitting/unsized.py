@@ -12,6 +12,7 @@ from ..exceptions import KnotWarning, trial_fits, warn
 from ..inputs import Rows
 from ..kernels.rows import sum_rows
 from ..kernels.sums import Spans
+from ..solvers.families import FAMILIES
 from ..solvers.moments import span_chunk
 from ..solvers.penalties import Penalty, Smooth
 from .closed_form import fit_rows, residuals, sample_of
@@ -21,7 +22,7 @@ FIRST_SPANS = 44
 _MOST_SPANS = 704
 _MOST_BINS = 4096
 # The share of its columns that a fit may use before more would change it.
-CROWDED = 0.6
+CROWDED = 2 / 3
 
 
 def is_unsized(basis: Basis) -> bool:
@@ -72,7 +73,9 @@ def grow(
         if spans >= len(sample.distinct) - 1 or is_exact or not isinstance(penalty, Smooth):
             return fit, True
         # A signal too fine for the knots looks like noise, and leaves the edf low.
-        hides_signal = is_chosen and misses_structure(working(fit) if working else rows, fit.basis, sample)
+        hides_signal = is_chosen and misses_structure(
+            working(fit) if working else rows, fit.basis, sample, fit.family
+        )
         if not hides_signal and fit.edf <= CROWDED * len(fit.coef):
             return fit, True
         if spans >= _MOST_SPANS:
@@ -106,7 +109,7 @@ def warn_limited(basis: Basis) -> None:
     )
 
 
-def misses_structure(rows: Rows, basis: Basis, sample: Sample) -> bool:
+def misses_structure(rows: Rows, basis: Basis, sample: Sample, family: str) -> bool:
     """Whether the residuals of the unpenalised fit on this basis share their sign locally, at any scale."""
     with trial_fits():
         spline: Spline = fit_rows(rows, basis, None, ()).spline
@@ -114,11 +117,24 @@ def misses_structure(rows: Rows, basis: Basis, sample: Sample) -> bool:
     edges = np.r_[sample.extent[0], quantiles(sample.distinct, bins - 1), sample.extent[1]]
     with double_precision():
         pulls: Array = residuals(rows, spline) * (1 if rows.weights is None else rows.weights)
-    sums = sum_rows(span_chunk, (Spans.between(edges, 0, len(pulls)), np.zeros(())), (rows.x, pulls, None))[0]
-    totals = np.asarray(sums.response[1 : bins + 1])
+    spans = Spans.between(edges, 0, len(pulls))
+
+    def by_bin(values: Array) -> np.ndarray:
+        return np.asarray(
+            sum_rows(span_chunk, (spans, np.zeros(())), (rows.x, values, None))[0].response[1 : bins + 1]
+        )
+
+    # Where a mean is near the end of its range, residuals are all small and of one sign, and only the family
+    # knows their variance.
+    known = (
+        by_bin(rows.weights)[:, 0]
+        if rows.weights is not None and FAMILIES[family].known_scale
+        else np.zeros(bins)
+    )
+    totals = np.c_[by_bin(pulls), known]
     while len(totals) >= FIRST_SPANS:
         # Each bin is judged by its own squares, so uneven noise raises no alarm.
-        scores = totals[:, 0] ** 2 / np.maximum(totals[:, 1], 1e-300)
+        scores = totals[:, 0] ** 2 / totals[:, 1:].max(1, initial=1e-300)
         if scores.max() > 25 or scores.sum() - len(scores) > 4 * np.sqrt(2 * len(scores)):
             return True
         totals = totals[::2] + totals[1::2]
