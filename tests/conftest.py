@@ -1,3 +1,8 @@
+import os
+
+# Idle BLAS threads spin, and would take the cores of the other test workers.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import jax
 import matplotlib
 import pytest
