@@ -52,6 +52,7 @@ def answers(name, fit):
 
 if __name__ == "__main__":
     folder = ROOT / "tests" / "saved" / str(VERSION)
+    folder.mkdir(parents=True)
     fits = {name: make() for name, make in KINDS.items()}
     for name, fit in fits.items():
         fit.save(folder / f"{name}.npz")

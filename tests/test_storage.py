@@ -39,6 +39,10 @@ def test_files_of_every_format_open(path):
     assert f"n = {fit.n}" in fit.summary()
 
 
+def test_format_1_has_a_file_of_every_kind():
+    assert {path.stem for path in (ROOT / "tests" / "saved" / "1").glob("*.npz")} == set(KINDS)
+
+
 def test_a_file_holds_no_rows(tmp_path):
     js.fit(*noisy(100_000), CUBIC).save(tmp_path / "fit")
     assert (tmp_path / "fit").stat().st_size < 10_000

@@ -44,7 +44,7 @@ def diagonalise(gram: Array, live: Array, root: Array) -> Pencil:
     gram, root = jax.lax.stop_gradient((gram, root))
     size, eps = len(gram), jnp.finfo(gram.dtype).eps
     stiffness, mass = (root**2).sum(0), jnp.diagonal(gram)
-    both = (stiffness > 0) & (mass > 0)
+    both = (stiffness > 0) & (mass > eps * mass.max())
     # Centre the spectrum: the local ratio of the two diagonals belongs to its roughest end.
     balance = (
         jnp.exp(jnp.where(both, jnp.log(mass / stiffness), 0).sum() / jnp.maximum(both.sum(), 1)) * live.sum()
