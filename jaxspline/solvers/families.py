@@ -49,7 +49,7 @@ def _exp(eta: Array) -> Array:
 def _binomial_deviance(eta: Array, y: Array) -> Array:
     # Logarithms are most of a pass's cost, and a y of zeros and ones needs only the one.
     size = jnp.where(eta >= 0, eta, -eta)
-    saturated = seldom(((y > 0) & (y < 1)).any(), lambda: _negentropy(y), 0.0 * y)
+    saturated = seldom(jnp.any((y > 0) & (y < 1)), lambda: _negentropy(y), 0.0 * y)
     return 2 * (saturated + jnp.log1p(jnp.exp(-size)) + size * jnp.where(eta >= 0, 1 - y, y))
 
 
