@@ -140,3 +140,12 @@ def test_descend_under_vmap(optimizer):
     assert history.shape == (3, 900)
     close(history[:2, -1], 1, 1e-6)
     assert np.isnan(history[2]).all()
+
+
+def test_default_minibatches_settle():
+    x, y = noisy(5000)
+    best = js.fit(x, y, js.BSpline(df=12))
+    for seed in range(4):
+        fit = js.fit_gradient(x, y, best.basis, batch_size=32, init="cold", seed=seed)
+        assert fit.converged
+        assert fit.rss <= 1.002 * best.rss

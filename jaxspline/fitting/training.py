@@ -30,7 +30,8 @@ _RESTART_GAIN = 1e-6
 
 @cache
 def _decaying_adam(steps: int) -> optax.GradientTransformation:
-    return optax.adam(optax.cosine_decay_schedule(0.2, steps))
+    # Under a plain cosine the last steps are still too large for the loss to settle.
+    return optax.adam(optax.cosine_decay_schedule(0.4, steps, exponent=2))
 
 
 def train(
@@ -48,7 +49,7 @@ def train(
         layer, objective = (stack(trees) if many else trees[0] for trees in (layers, objectives))
         objective = jax.tree.map(lambda a: jnp.asarray(a) if eqx.is_array(a) else a, objective)
         run = _compiled(_begin, many)(layer, objective, optimizer, steps)
-        stopping = Stopping(100, 1e-3 if earliest else 1e-4, earliest) if minibatch else stopping_for(run)
+        stopping = Stopping(100, 1e-4, earliest) if minibatch else stopping_for(run)
         if not isinstance(objective.data, Normal):
             stopping = stopping._replace(tolerance=max(stopping.tolerance, 1e-9))
         stopping, stride, before = stopping._replace(floor=1e-9), stopping.window, np.inf
