@@ -310,7 +310,7 @@ def check_spread(argument: str, extent: np.ndarray, stored_as: Any) -> None:
     if 0 < high - low < 1000 * step and jnp.finfo(stored_as).bits >= 32:
         warn(
             f"{argument} is stored as {np.dtype(stored_as)}, which holds only about "
-            f"{(high - low) / step:.0f} "
-            f"steps between {low:.17g} and {high:.17g}. Subtract its start before converting it to floats.",
+            f"{(high - low) / step:.0f} steps between {low:.17g} and {high:.17g}. "
+            "Subtract its start before converting it to floats.",
             PrecisionWarning,
         )

@@ -133,8 +133,7 @@ class KnotBasis(Basis):
         ):
             raise ValueError(
                 f"knots must lie strictly inside the boundary {show(boundary)}, but run from "
-                f"{values[0]:.10g} to "
-                f"{values[-1]:.10g}. List only interior knots, or pass a wider boundary=."
+                f"{values[0]:.10g} to {values[-1]:.10g}. List only interior knots, or pass a wider boundary=."
             )
         return values
 

@@ -27,9 +27,8 @@ class Sample:
         x, weights = self._x, self._weights
         if not getattr(x, "is_fully_addressable", True):
             raise ValueError(
-                f"{self.name} is spread over several processes, so knots cannot be placed from it. Give the "
-                "basis "
-                'both knots= and boundary=, or a size and spacing="uniform".'
+                f"{self.name} is spread over several processes, so knots cannot be placed from it. "
+                'Give the basis both knots= and boundary=, or a size and spacing="uniform".'
             )
         if is_jax(x) and all(device.platform == "cpu" for device in x.devices()):  # pyright: ignore
             # The memory is shared, and XLA's sort on the CPU is some 25 times slower than NumPy's.

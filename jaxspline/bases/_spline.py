@@ -165,9 +165,8 @@ class Evaluator(Node):
 def _evaluate(x: Array, spline: Spline, *, order: int) -> Array:
     if len(spline.coef) > 1024 + 16 * x.size and order != INTEGRAL and not is_jax((x, spline)):
         spline = _near(x, spline)
-    return map_rows(Evaluator.__call__, spline.evaluator(order, typical(x.size)), x, spline.coef.shape[1:])[
-        ()
-    ]
+    evaluator = spline.evaluator(order, typical(x.size))
+    return map_rows(Evaluator.__call__, evaluator, x, spline.coef.shape[1:])[()]
 
 
 def _near(x: Array, spline: Spline) -> Spline:

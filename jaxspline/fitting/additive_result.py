@@ -204,7 +204,7 @@ def _effect(
 
 
 def _wald(fitted: Likelihood, part: Part) -> tuple[float, int]:
-    """On the term's fitted values, in their direction of most variance for each degree of freedom."""
+    """On the term's fitted values, in as many directions of most variance as it has degrees of freedom."""
     answer, own = fitted.estimate.answer, part.own
     if own.start == own.stop:
         return 0.0, 0

@@ -127,7 +127,7 @@ class Effect(Node):
     def _evaluate(self, x: tuple[Any, ...], errors: bool) -> Array:
         block = replace(self.block, by=None, levels=None) if self.block.bases else self.block
         names = [key.name for key in block.keys]
-        is_frame = (len(x) == 1 and is_table(x[0])) or (len(x) == 1 and len(names) == 2)
+        is_frame = len(x) == 1 and (is_table(x[0]) or len(names) == 2)
         if not is_frame and len(x) != len(names):
             raise TypeError(
                 f"Term {self.name!r} takes the values of {' and '.join(map(repr, names))}, or a frame."

@@ -55,9 +55,8 @@ def fit_knots(
             the count of knots, and any knots that it has are a start. With no size, BIC chooses the count.
         shape: Holds at every x.
         min_gap: The least distance between knots, in x's units; by default, about the mean spacing of
-            distinct x.
-            Unless it is 0, the search also keeps the curve near the range of y, and passes over isolated
-            outliers. 0 gives the raw least-squares optimum, which can swing wildly between points.
+            distinct x. Unless it is 0, the search also keeps the curve near the range of y, and passes over
+            isolated outliers. 0 gives the raw least-squares optimum, which can swing wildly between points.
         effort: Each step above 1 adds 64 random relocations of a few knots.
         weights: As in R's `lm`.
         seed: For those relocations.

@@ -80,9 +80,8 @@ def report(fitted: Likelihood, names: Sequence[str]) -> tuple[str, ...]:
         troubles.append(
             (
                 "The response is perfectly separated: some fitted means run to the end of their range, so "
-                "the "
-                "coefficients there are really infinite. Use fewer knots, merge rare levels, or add a Ridge "
-                "penalty.",
+                "the coefficients there are really infinite. Use fewer knots, merge rare levels, or add a "
+                "Ridge penalty.",
                 ConvergenceWarning,
             )
         )

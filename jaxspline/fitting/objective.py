@@ -24,8 +24,8 @@ class Objective(Node):
     """`(sum(w * loss) + lam * penalty) / unit`, where the unit makes it about 1 in any units of the data.
 
     Attributes:
-        data: The columns x, y and w or, for squares on fixed knots, just their normal equations. They may
-            be laid out `by_span`.
+        data: The columns x, y and w, which may be laid out `by_span`; or, for squares on fixed knots, just
+            their normal equations.
         rows: How many leading rows are not padding.
     """
 

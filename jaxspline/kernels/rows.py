@@ -41,7 +41,7 @@ def is_large(rows: int) -> bool:
 
 
 def typical(rows: int) -> int:
-    """One count for all those that are prepared for alike."""
+    """A row count that gets the same search tables as `rows`, so that such counts share what is cached."""
     return _MEDIUM if is_large(rows) else 0
 
 
@@ -171,9 +171,8 @@ def _chunks(columns: tuple[Any, ...], size: int, align: bool = False) -> Iterato
     """Chunks of one size.
 
     JAX copies host memory unless it is aligned. With `align`, whole chunks start at an aligned row, and the
-    rows
-    before and after them share the padded chunk. Sums do without, since their rounding must not depend on an
-    address.
+    rows before and after them share the padded chunk. Sums do without, since their rounding must not depend
+    on an address.
     """
     rows = len(columns[0])
     count = rows % size

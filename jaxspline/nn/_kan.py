@@ -32,8 +32,8 @@ class KANLayer(Module):
     """Output j is `bias[j]` plus the sum over i of `weight[j, i] * activation(x[i]) + spline[j, i](x[i])`.
 
     Like an `eqx.nn` layer, it acts on one example: use `jax.vmap` for a batch. Off its grid each spline
-    continues
-    as a straight line. The start keeps the variance of standardised inputs about steady through depth.
+    continues as a straight line. The start keeps the variance of standardised inputs about steady through
+    depth.
 
     Args:
         in_size: The number of inputs.

@@ -118,7 +118,7 @@ FAMILIES = {
         lambda eta, y: y * jnp.exp(-eta),
         lambda mean: mean,
         lambda mean: mean**2,
-        lambda y: jnp.log(y),
+        jnp.log,
         _gamma_saturated,
     ),
 }

@@ -19,6 +19,7 @@ from .coordinates import Coordinates, Part
 from .design import Design
 from .families import FAMILIES
 from .moments import count_rows
+from .penalties import criterion_of
 from .reml import Answer, Quadratic, choose_lams, solve_penalised
 from .smoothing import choose_lam, diagonalise
 from .terms import Block
@@ -145,7 +146,7 @@ class Irls:
         by_df = any(getattr(part.block.penalty, "df", None) is not None for part in self.coordinates.parts)
         for count in itertools.count():
             problem = self._problem(totals, coef)
-            if choosing and count < _MOST_CHOICES and not converged and not self._is_separated(totals):
+            if choosing and count < _MOST_CHOICES and not converged and not self._is_exact(totals):
                 lams = self._choose(problem, given, None if count < 2 else lams)
             penalty = lams @ diagonals
             answer = self._solve(problem, penalty, cone)
@@ -189,10 +190,10 @@ class Irls:
         converged = bool(converged and answer.converged and not separated)  # pyright: ignore
         return Estimate(self.origin + span @ coef, answer, lams, problem, converged, separated)  # pyright: ignore
 
-    def _is_separated(self, totals: Totals) -> bool:
+    def _is_exact(self, totals: Totals) -> bool:
         """With no deviance left to trade against, the lams would fall for ever."""
-        is_exact = totals is not self.first and totals.extreme_rows > 0 and totals.deviance < 1
-        return FAMILIES[self.family].known_scale and bool(is_exact)
+        used_up = totals is not self.first and totals.extreme_rows > 0 and totals.deviance < 1
+        return FAMILIES[self.family].known_scale and bool(used_up)
 
     def _totals(
         self, coef: Array, inverse: Array | None, dispersion: Any, fresh: bool = False, expected: bool = False
@@ -228,7 +229,9 @@ class Irls:
         lams, diagonals = given.copy(), self.coordinates.diagonals
         for part in self.coordinates.parts:
             penalty = part.block.penalty
-            by_gcv = len(self.coordinates.parts) == 1 and getattr(penalty, "by", "gcv") == "gcv"
+            by_gcv = (
+                len(self.coordinates.parts) == 1 and penalty is not None and criterion_of(penalty) == "gcv"
+            )
             if np.isnan(lams[part.lams]).any() and (by_gcv or getattr(penalty, "df", None) is not None):
                 lams[part.lams] = self._alone(problem, part)
         if not (chosen := np.isnan(lams)).any():

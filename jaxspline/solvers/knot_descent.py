@@ -141,7 +141,7 @@ def _knot_slopes(frame: BSplineFrame, local: Array) -> Array:
 
 
 def _solve(rules: Rules, knots: Array, gram: Array, rhs: Array) -> tuple[Array, Array, Array | None]:
-    """The coefficients, the inverse root, and how a shape's generators make the first move with the knots."""
+    """The coefficients, the inverse root, and how the coefficients of a shape drift with the knots."""
     diagonal = jnp.diagonal(gram)
     upper = cholesky_upper(gram + jnp.diag(_RIDGE * diagonal + 1e-20 * diagonal.max()))
     if not rules.shape:

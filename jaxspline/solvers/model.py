@@ -18,7 +18,7 @@ from ..trees import Node
 from .active_set import Cone, Problem, cold_start, solve_signed
 from .lasso import Path, best_by_bic, lasso_columns, lasso_path
 from .moments import Normal
-from .penalties import Lasso, Penalty, Smooth, penalty_root, tie_breaker
+from .penalties import Lasso, Penalty, criterion_of, penalty_root, tie_breaker
 from .plain import invert_gram
 from .shapes import Shape, check_shape, generators
 from .smoothing import choose_lam, diagonalise
@@ -80,8 +80,8 @@ class Model(Node):
         if shape:
             assert isinstance(frame, BSplineFrame)
             cone = Cone.padded(*generators(frame, shape), inner)
-        rule = {type(None): "plain", Lasso: "lasso", Smooth: getattr(penalty, "by", "")}.get(
-            type(penalty), "gcv"
+        rule = (
+            "plain" if penalty is None else "lasso" if isinstance(penalty, Lasso) else criterion_of(penalty)
         )
         return cls(
             None if span is None else pad(span, size, inner),

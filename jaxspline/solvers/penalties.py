@@ -107,12 +107,16 @@ def lam_of(penalty: Penalty) -> Array:
     return penalty.lam
 
 
+def criterion_of(penalty: Penalty) -> str:
+    """What chooses a lam that is left open."""
+    return penalty.by if isinstance(penalty, Smooth) else "gcv" if isinstance(penalty, Ridge) else "bic"
+
+
 def choice_note(penalty: Penalty | None) -> tuple[str, ...]:
     """For a summary, what chose a lam that the user left open."""
     if penalty is None or penalty.lam is not None or getattr(penalty, "df", None) is not None:
         return ()
-    rule = penalty.by if isinstance(penalty, Smooth) else "gcv" if isinstance(penalty, Ridge) else "bic"
-    return (f"lam was chosen by {rule.upper()}.",)
+    return (f"lam was chosen by {criterion_of(penalty).upper()}.",)
 
 
 def _check_lam(lam: Any) -> Array | None:

@@ -60,7 +60,7 @@ def check_shape(basis: Basis, shape: Shape) -> None:
 
 
 def generators(frame: BSplineFrame, shape: Shape) -> tuple[Array, int]:
-    """Columns that span the cone on the frame's free coefficients, and how many lead with any sign."""
+    """The cone's columns on the frame's free coefficients, and how many leading ones take any sign."""
     xp, free = namespace(frame), frame.free
     size, dtype = len(free), frame.t.dtype
     floored, ones = "nonnegative" in shape, xp.ones((size, 1), dtype)
