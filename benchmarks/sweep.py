@@ -29,7 +29,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import SplineTransformer
 
 import jaxspline as js
-from jaxspline.sklearn import SplineFeatures, SplineRegressor
+from jaxspline.sklearn import SplineClassifier, SplineFeatures, SplineRegressor
 
 SIZES = 100, 10**4, 10**6
 WAYS = {"NumPy": np.asarray, "JAX": jax.device_put, "pandas": pd.Series, "Polars": pl.Series}
@@ -120,6 +120,16 @@ def calls(x, y, w, degree, count, way):
         yield "fit_knots", lambda: js.fit_knots(xs, ys, js.BSpline(degree, n_knots=3))
         yield "fit_additive", lambda: js.fit_additive(frame, ys, terms)
         yield "cross_validate", lambda: js.cross_validate(xs, ys, sizes).scores
+        rising, line = js.fit(x, x + y, basis, shape="increasing").spline, js.fit(x, y, js.Polynomial(1))
+        heights, total, larger = WAYS[way](rising(x)), js.moments(x, y, fit.basis), js.fit(x, y, basis)
+        yield "inverse", lambda: rising.inverse(heights)
+        if way == "NumPy":
+            yield "anova", lambda: js.anova(line, larger)
+            yield "fit_moments", lambda: js.fit_moments(total)
+            yield (
+                "SplineClassifier",
+                lambda: SplineClassifier(basis).fit(x[:, None], y > 0).predict(x[:, None]),
+            )
         yield "select", lambda: js.select(xs, ys, sizes).scores
 
 
