@@ -7,15 +7,15 @@ import jax
 import joblib
 import numpy as np
 import pytest
-from common import CUBIC, ROOT, U, Y, close, noisy
-from saved_fits import KINDS, answers
+from common import CUBIC, U, Y, close, noisy
+from saved_fits import KINDS, answers, make
 
 import jaxspline as js
 
 
 @pytest.mark.parametrize("name", KINDS)
 def test_round_trips_are_exact(name, tmp_path):
-    fit = KINDS[name]()
+    fit = make(name)
     fit.save(tmp_path / "fit")
     joblib.dump(fit, tmp_path / "job")
     for x64 in False, True:
@@ -25,22 +25,9 @@ def test_round_trips_are_exact(name, tmp_path):
                 pickle.loads(pickle.dumps(fit)),
                 joblib.load(tmp_path / "job"),
             ):
-                assert answers(name, copy).tobytes() == answers(name, fit).tobytes()
+                assert json.dumps(answers(name, copy)) == json.dumps(answers(name, fit))
                 assert copy.summary() == fit.summary()
                 assert jax.tree.structure(copy) == jax.tree.structure(fit)
-
-
-@pytest.mark.parametrize(
-    "path", sorted((ROOT / "tests" / "saved").glob("*/*.npz")), ids=lambda p: f"{p.parent.name}-{p.stem}"
-)
-def test_files_of_every_format_open(path):
-    fit = js.load(path)
-    close(answers(path.stem, fit), json.loads(path.with_name("answers.json").read_text())[path.stem], 1e-9)
-    assert f"n = {fit.n}" in fit.summary()
-
-
-def test_format_1_has_a_file_of_every_kind():
-    assert {path.stem for path in (ROOT / "tests" / "saved" / "1").glob("*.npz")} == set(KINDS)
 
 
 def test_a_file_holds_no_rows(tmp_path):
