@@ -74,6 +74,10 @@ class Basis(Module):
     @abstractmethod
     def place_on(self, sample: Sample) -> Self: ...
 
+    def support(self, sample: Sample) -> Sample:
+        """The values that knots are placed among: those in the boundary, or their places in the period."""
+        return sample
+
     @abstractmethod
     def frame(self) -> Frame:
         """The functions that models on this basis are solved in."""

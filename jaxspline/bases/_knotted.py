@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self, TypedDict
 import equinox as eqx
 import numpy as np
 
-from ..dispatch import Array, is_traced, namespace
+from ..dispatch import Array, double_precision, is_traced, namespace
 from ..exceptions import KnotWarning, warn
 from ..inputs import as_count, as_parameter, as_positive, check_choice
 from ..kernels.pieces import TAIL_TERMS
@@ -14,6 +14,7 @@ from ..trees import replace
 from ._basis import MAX_COLUMNS, MAX_DEGREE, Basis, show
 from ._frames import BSplineFrame, Curves
 from ._sample import Sample, quantiles
+from ._ties import ISOLATION
 
 Extrapolation = Literal["linear", "constant", "polynomial", "zero", "nan"]
 
@@ -154,6 +155,10 @@ class KnotBasis(Basis):
         return self.period is not None
 
     @property
+    def has_jumps(self) -> bool:
+        return self.repeats > self.degree + self.integrations
+
+    @property
     def added(self) -> int:
         return self.integrations or int(not self.intercept)
 
@@ -166,12 +171,11 @@ class KnotBasis(Basis):
     def place_on(self, sample: Sample) -> Self:
         if self.placed:
             return self
-        sample.check_varies()
-        boundary = self._ends_for(sample) if self.boundary is None else np.asarray(self.boundary)
+        boundary = self._ends_for(sample)
         if self.knots is not None:
             return replace(self, boundary=boundary, knots=self._check_knots(self.knots, boundary))
         if self.spacing == "all":
-            knots = np.asarray(sample.within(boundary, self.periodic).distinct)
+            knots = np.asarray(self.support(sample).distinct)
             return replace(
                 self, boundary=boundary, knots=knots[(knots > boundary[0]) & (knots < boundary[1])]
             )
@@ -180,14 +184,37 @@ class KnotBasis(Basis):
                 f"{self!r} has no size. Give it df=, n_knots= or knots=, or let a fitter choose one."
             )
         if self.spacing == "quantile" and self.wanted:
-            knots = _quantile_knots(sample.within(boundary, self.periodic), self.wanted, boundary)
+            knots = self._quantile_knots(self.support(sample), self.wanted, boundary)
         else:
             knots = np.linspace(boundary[0], boundary[1], self.wanted + 2)[1:-1]
         if not _strictly_inside(knots, boundary):
             raise ValueError(f"{sample.name} varies too little for {self.wanted} distinct knots. Use fewer.")
         return replace(self, boundary=boundary, knots=knots, wanted=None, spacing="quantile")
 
+    def support(self, sample: Sample) -> Sample:
+        return sample.inside(self._ends_for(sample), self.periodic)
+
+    def _quantile_knots(self, sample: Sample, count: int, boundary: np.ndarray) -> np.ndarray:
+        knots = quantiles(sample.sorted, count)
+        gaps = np.diff(np.concatenate([boundary[:1], knots, boundary[1:]]))
+        # Finding the ties takes a pass, which a continuous basis on well-spaced knots can do without.
+        if gaps.min() > ISOLATION * gaps.max() and not self.has_jumps:
+            return knots
+        with double_precision():
+            knots = sample.ties.clear_of_groups(knots, self.closed_side)
+            if _strictly_inside(knots, boundary):
+                return knots
+            warn(
+                f"Quantiles of {sample.name} tie or touch an end, so the knots are at quantiles of its "
+                f"{len(sample.distinct):,} distinct values. Pass knots= to choose others.",
+                KnotWarning,
+            )
+            return sample.ties.clear_of_groups(quantiles(sample.distinct, count), self.closed_side)
+
     def _ends_for(self, sample: Sample) -> np.ndarray:
+        sample.check_varies()
+        if self.boundary is not None:
+            return np.asarray(self.boundary)
         if self.period is None:
             return sample.extent
         period, given = float(self.period), self.knots if self.knots is not None and len(self.knots) else None
@@ -284,15 +311,3 @@ def _check_boundary(boundary: Any, period: Array | None) -> Array | None:
 def _strictly_inside(knots: np.ndarray, boundary: np.ndarray) -> bool:
     breaks = np.concatenate([boundary[:1], knots, boundary[1:]])
     return bool((breaks[1:] > breaks[:-1]).all())
-
-
-def _quantile_knots(sample: Sample, count: int, boundary: np.ndarray) -> np.ndarray:
-    knots = quantiles(sample.sorted, count)
-    if _strictly_inside(knots, boundary):
-        return knots
-    warn(
-        f"Quantiles of {sample.name} tie or touch an end, so the knots are at quantiles of its "
-        f"{len(sample.distinct):,} distinct values. Pass knots= to choose others.",
-        KnotWarning,
-    )
-    return quantiles(sample.distinct, count)

@@ -19,6 +19,7 @@ from .unsized import (
     check_can_grow,
     is_unsized,
     misses_structure,
+    most_spans,
     warn_limited,
     with_spans,
 )
@@ -125,7 +126,8 @@ def _cramped(
     if fitted.scores.deviance <= 1e-13 * fitted.scores.null_deviance or fitted.estimate.separated:
         return cramped
     for index, block in blocks.items():
-        if all(spans[index] >= len(samples[name].distinct) - 1 for name in block.inputs):
+        margins = zip(block.bases, block.inputs, strict=True)
+        if all(spans[index] >= most_spans(basis, samples[name]) for basis, name in margins):
             continue
         shares = [
             fitted.estimate.answer.edf[part.own] for part in fitted.coordinates.parts if part.block is block

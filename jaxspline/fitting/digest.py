@@ -33,14 +33,14 @@ class Digest(NamedTuple):
         with double_precision():
             exact = len(sample.distinct) <= most
             lefts = (
-                np.asarray(sample.distinct)
+                np.asarray(sample.ties.least)
                 if exact
                 else np.r_[sample.extent[0], quantiles(sample.distinct, most - 1)]
             )
         search = prepare_search(np.r_[lefts, sample.extent[1] + np.ptp(sample.extent) / most], len(rows.x))
         sums = sum_rows(_bin_sums, (search, center), rows[:3])[1 : len(lefts) + 1]
         w, x, y, squares, counts = sums[sums[:, 0] > 0].T
-        x = lefts if exact else sample.extent[0] + x / w
+        x = np.asarray(sample.distinct) if exact else sample.extent[0] + x / w
         return cls(x, y / w, w, np.maximum(squares - y**2 / w, 0), counts)
 
     def outliers(self) -> np.ndarray:

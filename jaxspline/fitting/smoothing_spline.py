@@ -10,6 +10,7 @@ from numpy.polynomial import Chebyshev
 
 from ..bases import Basis, Natural, Spline
 from ..bases._frames import Curves
+from ..bases._ties import Ties
 from ..dispatch import Array, bucket, pad, room, to_host
 from ..exceptions import UndefinedStatistic
 from ..inputs import Rows
@@ -42,8 +43,13 @@ def fit_smoothing_spline(rows: Rows, basis: Natural, penalty: Smooth) -> Fit:
     order = order[weights[order] > 0]
     x, y, weights = x[order].astype(float), y[order].astype(float), weights[order]
     center = np.average(y, weights=weights)
-    y, first = y - center, np.flatnonzero(np.diff(x, prepend=-np.inf))
-    at, totals = x[first], np.add.reduceat(weights, first)
+    y = y - center
+    ties = Ties.of(x)
+    at = np.asarray(ties.distinct)
+    first = np.flatnonzero(np.diff(x, prepend=-np.inf))
+    if len(first) > len(at):
+        first = np.searchsorted(x, ties.least)
+    totals = np.add.reduceat(weights, first)
     means = np.add.reduceat(weights * y, first) / totals
     within, tss = (
         weights @ (y - np.repeat(means, np.diff(first, append=len(x)))) ** 2,

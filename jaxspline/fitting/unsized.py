@@ -30,20 +30,26 @@ def is_unsized(basis: Basis) -> bool:
 
 
 def check_can_grow(basis: Basis) -> None:
-    if isinstance(basis, KnotBasis) and basis.repeats > basis.degree + basis.integrations:
+    if isinstance(basis, KnotBasis) and basis.has_jumps:
         raise ValueError(
             f"{basis!r} has jumps, so no smoothness can be chosen for it. Give it df=, n_knots= or knots=."
         )
 
 
+def most_spans(basis: Basis, sample: Sample) -> int:
+    """The count of spans that puts a knot at each distinct x."""
+    return max(len(basis.support(sample).distinct) - 1, 1)
+
+
 def with_spans(basis: Basis, sample: Sample, spans: int) -> Basis:
     """Placed with that many spans, or with a knot at each distinct x if there are fewer of those."""
     sample.check_varies()
-    distinct = Sample(sample.distinct, sample.extent, sample.name, presorted=True)
+    spans = min(spans, most_spans(basis, sample))
+    if not isinstance(basis, KnotBasis):
+        return basis.resized(spans).place_on(sample)
+    bare = basis.resized(0).place_on(sample)
     with trial_fits():
-        return basis.resized(min(spans, len(sample.distinct) - 1) - isinstance(basis, KnotBasis)).place_on(
-            distinct
-        )
+        return bare.resized(spans - 1).place_on(basis.support(sample).without_ties())
 
 
 def grow(
@@ -70,7 +76,7 @@ def grow(
     while True:
         fit = fit_on(with_spans(basis, sample, spans))
         is_exact = fit.deviance <= 1e-13 * fit.scores.null_deviance
-        if spans >= len(sample.distinct) - 1 or is_exact or not isinstance(penalty, Smooth):
+        if spans >= most_spans(basis, sample) or is_exact or not isinstance(penalty, Smooth):
             return fit, True
         # A signal too fine for the knots looks like noise, and leaves the edf low.
         hides_signal = is_chosen and misses_structure(
