@@ -90,6 +90,8 @@ STATISTICS = [
     *("n", "rank", "edf", "df_resid", "rss", "deviance", "sigma", "r2", "adj_r2", "f_statistic"),
     *("loglik", "aic", "bic", "gcv"),
 ]
+# A larger covariance would swell answers.json. Its standard errors and bands still pin it.
+MOST_COV_ROWS = 13
 OF_CURVES = ["knots", "knot_se", "segments", "path", "history", "domain", "shape"]
 OF_TERMS = ["name", "edf", "lam", "statistic", "test_df", "p_value", "domain"]
 
@@ -177,4 +179,7 @@ if __name__ == "__main__":
     for name in KINDS:
         make(name).save(folder / f"{name}.npz")
     found = {f"{folder.name}/{name}": answers(name, js.load(folder / f"{name}.npz")) for name in KINDS}
+    for each in found.values():
+        if len(each["coef"]) > MOST_COV_ROWS:
+            del each["cov"]
     (folder / "answers.json").write_text(json.dumps(found))

@@ -47,6 +47,14 @@ def test_saved_fits_give_every_answer(file):
     assert f"n = {fit.n}" in fit.summary()
 
 
+@pytest.mark.parametrize("file", RECORDED)
+def test_an_old_fit_saved_again_is_the_same_to_the_bit(file, tmp_path):
+    name = file.split("/")[1]
+    fit = js.load(SAVED / f"{file}.npz")
+    fit.save(tmp_path / "fit")
+    assert json.dumps(answers(name, js.load(tmp_path / "fit"))) == json.dumps(answers(name, fit))
+
+
 @pytest.mark.parametrize("name", FIRST)
 def test_the_first_files_predict_as_when_they_were_written(name):
     close(predictions(name, js.load(SAVED / "1" / f"{name}.npz")), FIRST[name], 1e-9)

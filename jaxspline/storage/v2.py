@@ -1,0 +1,497 @@
+"""Format 2: fits to records and back. This is the only part of storage that knows the library's classes.
+
+The keys and the words in quotes are the format, and stay. All else follows the classes as they change.
+"""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+
+from .. import bases
+from ..bases import Basis, Spline
+from ..bases._knotted import KnotBasis
+from ..fitting.additive_result import AdditiveFit
+from ..fitting.effects import Effect, Linear
+from ..fitting.errors import Errors, FrameErrors
+from ..fitting.result import Fit
+from ..fitting.smoothing_spline import SmootherErrors
+from ..fitting.statistics import Regression, Scores
+from ..inputs import Labels
+from ..solvers.families import FAMILIES
+from ..solvers.lasso import Path
+from ..solvers.penalties import Lasso, Penalty, Ridge, Smooth
+from ..solvers.shapes import SHAPES
+from ..solvers.terms import Block
+from ..tables import Name
+from ..trees import replace
+from .archive import Damaged
+from .record import Record, Unsupported
+
+Fields: TypeAlias = dict[str, Any]
+
+_BASES: dict[str, type[Basis]] = {
+    "bspline": bases.BSpline,
+    "cspline": bases.CSpline,
+    "fourier": bases.Fourier,
+    "ispline": bases.ISpline,
+    "mspline": bases.MSpline,
+    "natural": bases.Natural,
+    "piecewise": bases.Piecewise,
+    "polynomial": bases.Polynomial,
+    "rbf": bases.RBF,
+    "step": bases.Step,
+    "truncated_power": bases.TruncatedPower,
+}
+_BASIS_KINDS = {family: kind for kind, family in _BASES.items()}
+_ESTIMATORS = ("plain", "penalised", "shaped", "free knots", "lasso", "loss")
+_WITHOUT_COVARIANCE = ("lasso", "loss")
+_EXTRAPOLATIONS = ("linear", "constant", "polynomial", "zero", "nan")
+
+
+def to_record(fit: Regression) -> Fields:
+    if isinstance(fit, AdditiveFit):
+        return _shared_record(fit) | _additive_record(fit)
+    assert isinstance(fit, Fit)
+    return _shared_record(fit) | _curve_record(fit)
+
+
+def from_record(record: Record) -> Fit | AdditiveFit:
+    if record.word("kind", ("curve", "additive")) == "curve":
+        return _read_curve(record)
+    return _read_additive(record)
+
+
+def _require(holds: bool, claim: str) -> None:
+    if not holds:
+        raise Damaged(f"It should hold that {claim}.")
+
+
+# What every fit has.
+
+
+def _shared_record(fit: Fit | AdditiveFit) -> Fields:
+    return {
+        "family": {"name": fit.family, "link": FAMILIES[fit.family].link, "parameters": {}},
+        "estimator": fit.estimator,
+        "converged": bool(fit.converged),
+        "coef": np.asarray(fit.coef),
+        "statistics": {
+            "n": fit.n,
+            "rank": fit.rank,
+            "edf": fit.edf,
+            "rss": fit.rss,
+            "deviance": fit.deviance,
+            "null_deviance": float(fit.scores.null_deviance),
+            "pearson": float(fit.scores.pearson),
+            "loglik": float(fit.scores.loglik),
+        },
+        "labels": {"x": fit.labels.x, "y": fit.labels.y, "dates": bool(fit.labels.dates)},
+        "notes": fit.notes,
+    }
+
+
+def _read_shared(record: Record) -> Fields:
+    """The arguments that the classes of all fits take."""
+    labels = record.child("labels")
+    return {
+        "family": _read_family(record.child("family")),
+        "estimator": record.word("estimator", _ESTIMATORS),
+        "converged": record.flag("converged"),
+        "coef": record.array("coef", None),
+        "scores": _read_statistics(record.child("statistics")),
+        "labels": Labels(x=labels.text("x"), y=labels.text("y"), dates=labels.flag("dates")),
+        "notes": record.texts("notes"),
+    }
+
+
+def _read_family(record: Record) -> str:
+    family = record.word("name", FAMILIES)
+    record.word("link", (FAMILIES[family].link,))
+    if record.child("parameters").fields:
+        raise Unsupported(f"parameters of the {family} family, which this jaxspline does not know")
+    return family
+
+
+def _read_statistics(record: Record) -> Scores:
+    return Scores(
+        n=np.asarray(record.count("n"), float),
+        rank=np.asarray(record.count("rank"), float),
+        edf=np.asarray(record.number("edf")),
+        rss=np.asarray(record.number("rss")),
+        deviance=np.asarray(record.number("deviance")),
+        null_deviance=np.asarray(record.number("null_deviance")),
+        pearson=np.asarray(record.number("pearson")),
+        loglik=np.asarray(record.number("loglik")),
+    )
+
+
+# One curve.
+
+
+def _curve_record(fit: Fit) -> Fields:
+    record = {
+        "kind": "curve",
+        "basis": _basis_record(fit.basis),
+        "spline": {
+            "basis": _basis_record(fit.spline.basis),
+            "coef": np.asarray(fit.spline.coef),
+            "intercept": float(fit.spline.intercept),
+            "slope": float(fit.spline.slope),
+            "level_tails": bool(fit.spline.level_tails),
+        },
+        "domain": np.asarray(fit.domain),
+        "penalty": _penalty_record(fit.penalty),
+        "shape": fit.shape,
+        "covariance": _covariance_record(fit),
+        "history": _host(fit.extras.get("history")),
+        "knot_se": _host(fit.extras.get("knot_se")),
+    }
+    if "path" in fit.extras:
+        record["path"] = {
+            "lam": np.asarray(fit.path.lam),
+            "coef": np.asarray(fit.path.coef),
+            "df": np.asarray(fit.path.df),
+            "rss": np.asarray(fit.path.rss),
+        }
+    return record
+
+
+def _read_curve(record: Record) -> Fit:
+    shared = _read_shared(record)
+    basis = _read_basis(record.child("basis"))
+    spline = _read_spline(record.child("spline"))
+    penalty = _read_penalty(record)
+    _require(spline.basis.frame().size == basis.frame().size, "the spline lies in the space of the basis")
+
+    # Ridge and lasso add a free constant to a basis that has none.
+    constant = isinstance(penalty, Ridge | Lasso) and not basis.unshrunk
+    size = basis.columns_count + basis.added + constant
+    _require(len(shared["coef"]) == size, "there is a coefficient for each column")
+
+    knots = np.asarray(basis.knots)
+    extras: Fields = {}
+    if record.has("history"):
+        extras["history"] = record.array("history", None)
+    if record.has("path"):
+        extras["path"] = _read_path(record.child("path"), size)
+    if record.has("knot_se") or shared["estimator"] == "free knots":
+        extras["knot_se"] = record.array("knot_se", len(knots))
+
+    errors = None
+    if shared["estimator"] == "free knots":
+        covariance = record.child("covariance")
+        covariance.word("kind", ("root",))
+        # To first order, moving a knot adds a function of the basis that has the knot twice.
+        doubled = replace(spline.basis, knots=np.repeat(knots, 2))
+        errors = _read_root(covariance, doubled)
+        extras["knot_root"] = covariance.array("knot_root", len(knots), errors.root.shape[1])
+    elif record.has("covariance") or shared["estimator"] not in _WITHOUT_COVARIANCE:
+        errors = _read_covariance(record.child("covariance"), basis)
+
+    return Fit(
+        basis=basis,
+        spline=spline,
+        domain=record.array("domain", 2),
+        penalty=penalty,
+        shape=record.words("shape", SHAPES),
+        errors=errors,
+        extras=extras,
+        **shared,
+    )
+
+
+def _read_spline(record: Record) -> Spline:
+    return Spline(
+        _read_basis(record.child("basis")),
+        record.array("coef", None),
+        record.number("intercept"),
+        record.number("slope"),
+        level_tails=record.flag("level_tails"),
+    )
+
+
+def _read_path(record: Record, size: int) -> Path:
+    lam = record.array("lam", None)
+    return Path(
+        lam=lam,
+        coef=record.array("coef", len(lam), size),
+        df=record.array("df", len(lam)),
+        rss=record.array("rss", len(lam)),
+    )
+
+
+def _covariance_record(fit: Fit) -> Fields | None:
+    errors = fit.errors
+    if errors is None:
+        return None
+    if isinstance(errors, FrameErrors):
+        record = {"kind": "root", "root": np.asarray(errors.root), "null": _host(errors.null)}
+        if "knot_root" in fit.extras:
+            record["knot_root"] = np.asarray(fit.extras["knot_root"])
+        return record
+    assert isinstance(errors, SmootherErrors)
+    return {
+        "kind": "state_space",
+        "knots": np.asarray(errors.at),
+        "forward": np.asarray(errors.before),
+        "backward": np.asarray(errors.after),
+        "lam": float(errors.lam),
+        "weight_scale": float(errors.typical),
+    }
+
+
+def _read_covariance(record: Record, basis: Basis) -> Errors:
+    if record.word("kind", ("root", "state_space")) == "root":
+        return _read_root(record, basis)
+    count = len(np.asarray(basis.knots)) + 2
+    return SmootherErrors(
+        at=record.array("knots", count),
+        before=record.array("forward", 3, count),
+        after=record.array("backward", 3, count),
+        lam=np.asarray(record.number("lam")),
+        typical=np.asarray(record.number("weight_scale")),
+    )
+
+
+def _read_root(record: Record, basis: Basis) -> FrameErrors:
+    frame = basis.frame()
+    null = record.array("null", frame.size, None) if record.has("null") else None
+    return FrameErrors(frame=frame, root=record.array("root", frame.size, None), null=null)
+
+
+def _host(array: Any) -> np.ndarray | None:
+    return None if array is None else np.asarray(array)
+
+
+# Additive models.
+
+
+def _additive_record(fit: AdditiveFit) -> Fields:
+    terms: list[Fields] = []
+    for effect in fit.effects:
+        # A term by a factor has an effect for each level.
+        if not effect.level:
+            terms.append(_term_record(effect))
+        terms[-1]["effects"].append(_effect_record(effect))
+    parts = [fit.constant, *(effect.linear for effect in fit.effects)]
+    return {
+        "kind": "additive",
+        "intercept": float(fit.constant.coef[0]),
+        "terms": terms,
+        "offset": fit.offset_column,
+        "covariance": {
+            "kind": "root",
+            "root": np.concatenate([part.root for part in parts]),
+            "null": np.concatenate([part.null for part in parts]),
+        },
+    }
+
+
+def _term_record(effect: Effect) -> Fields:
+    block = effect.block
+    margins = zip(block.inputs, block.bases, np.asarray(effect.domain), effect.dates, strict=True)
+    return {
+        "margins": [
+            {"column": column, "basis": _basis_record(basis), "domain": domain, "dates": bool(dates)}
+            for column, basis, domain, dates in margins
+        ],
+        "penalty": _penalty_record(block.penalty),
+        "shape": block.shape,
+        "by": block.by,
+        "levels": block.levels,
+        "effects": [],
+    }
+
+
+def _effect_record(effect: Effect) -> Fields:
+    return {
+        "name": effect.name,
+        "coef": np.asarray(effect.linear.coef),
+        "edf": float(effect.edf),
+        "lam": np.asarray(effect.lam),
+        "statistic": float(effect.statistic),
+        "test_df": float(effect.test_df),
+        "sigma": float(effect.sigma),
+        "df_resid": float(effect.df_resid),
+    }
+
+
+def _read_additive(record: Record) -> AdditiveFit:
+    shared = _read_shared(record)
+    terms = record.children("terms")
+    coefs = [np.array([record.number("intercept")])]
+    for term in terms:
+        coefs += [effect.array("coef", None) for effect in term.children("effects")]
+    parts = _split_covariance(record.child("covariance"), coefs)
+    constant = next(parts)
+    fit = AdditiveFit(
+        constant=constant,
+        effects=tuple(effect for term in terms for effect in _read_effects(term, parts)),
+        offset_column=cast(Name | None, record.name("offset")),
+        **shared,
+    )
+    _require(len(fit.coef) == len(fit.coef_names), "there is a coefficient for each column")
+    return fit
+
+
+def _split_covariance(record: Record, coefs: list[np.ndarray]) -> Iterator[Linear]:
+    """Each run of coefficients, with its rows of the covariance."""
+    record.word("kind", ("root",))
+    size = sum(map(len, coefs))
+    root = record.array("root", size, None)
+    null = record.array("null", size, None)
+    start = 0
+    for coef in coefs:
+        rows = slice(start, start + len(coef))
+        yield Linear(coef=coef, root=root[rows], null=null[rows])
+        start = rows.stop
+
+
+def _read_effects(term: Record, parts: Iterator[Linear]) -> Iterator[Effect]:
+    """A term's effects, each of which takes the next of `parts`."""
+    block = _read_block(term)
+    margins = term.children("margins")
+    effects = term.children("effects")
+    is_by_factor = bool(block.bases) and block.levels is not None
+    count = block.copies if is_by_factor else 1
+    _require(len(effects) == count, "a term has one effect, or one for each level")
+    for index, effect in enumerate(effects):
+        linear = next(parts)
+        _require(len(linear.coef) * count == block.width * block.copies, "an effect fits its term")
+        yield Effect(
+            block=block,
+            linear=linear,
+            edf=np.float64(effect.number("edf")),
+            lam=effect.array("lam", None),
+            statistic=np.float64(effect.number("statistic")),
+            test_df=np.float64(effect.number("test_df")),
+            sigma=np.float64(effect.number("sigma")),
+            df_resid=np.float64(effect.number("df_resid")),
+            domain=np.reshape([margin.array("domain", 2) for margin in margins], (-1, 2)),
+            name=effect.text("name"),
+            level=index if is_by_factor else None,
+            dates=tuple(margin.flag("dates") for margin in margins),
+        )
+
+
+def _read_block(term: Record) -> Block:
+    margins = term.children("margins")
+    levels = term.names("levels") if term.has("levels") else None
+    _require(levels is None or (len(levels) > 0 and term.has("by")), "a factor has a column and levels")
+    _require(len(margins) in (1, 2) or (not margins and levels is not None), "a term has its columns")
+    penalty = _read_penalty(term)
+    if isinstance(penalty, Lasso):
+        raise Unsupported("a term with a lasso, which this jaxspline does not know")
+    return Block(
+        bases=tuple(_read_basis(margin.child("basis")) for margin in margins),
+        inputs=tuple(cast(Name, margin.name("column")) for margin in margins),
+        penalty=penalty,
+        shape=term.words("shape", SHAPES),
+        by=cast(Name | None, term.name("by")),
+        levels=levels,
+    )
+
+
+# Bases and penalties, as the arguments of their constructors.
+
+
+def _basis_record(basis: Basis) -> Fields:
+    record: Fields = {"kind": _BASIS_KINDS[type(basis)]}
+    if isinstance(basis, bases.Fourier):
+        return record | {"harmonics": basis.harmonics, "period": float(basis.period)}
+    if isinstance(basis, bases.RBF):
+        return record | {"centers": _host(basis.centers), "width": _host(basis.width)}
+    record["boundary"] = _host(basis.boundary)
+    if isinstance(basis, bases.Polynomial):
+        record["recurrence"] = _host(basis.recurrence)
+        return record | {"degree": basis.degree, "orthogonal": basis.orthogonal}
+    assert isinstance(basis, KnotBasis)
+    record |= {"knots": _host(basis.knots), "intercept": basis.intercept, "spacing": basis.spacing}
+    if basis.period is None:
+        record["extrapolate"] = basis.extrapolate
+    else:
+        record["period"] = float(basis.period)
+    if isinstance(basis, bases.Step):
+        record["closed"] = basis.closed
+    elif not isinstance(basis, bases.Natural):
+        record["degree"] = basis.degree
+    if isinstance(basis, bases.BSpline):
+        record["continuity"] = basis.degree - basis.repeats
+    return record
+
+
+def _read_basis(record: Record) -> Basis:
+    kind = record.word("kind", _BASES)
+    if kind == "fourier":
+        return bases.Fourier(record.count("harmonics"), record.number("period"))
+    if kind == "rbf":
+        return bases.RBF(centers=record.array("centers", None), width=record.number("width"))
+    if kind == "polynomial":
+        return _read_polynomial(record)
+    options: Fields = {
+        "knots": record.array("knots", None),
+        "boundary": record.array("boundary", 2),
+        "intercept": record.flag("intercept"),
+    }
+    if record.has("period"):
+        options["period"] = record.number("period")
+    else:
+        options["extrapolate"] = record.word("extrapolate", _EXTRAPOLATIONS)
+    if kind == "step":
+        options["closed"] = record.text("closed")
+    elif kind != "natural":
+        options["degree"] = record.count("degree")
+    if kind == "bspline":
+        options["continuity"] = record.number("continuity")
+    # No constructor takes both knots="all" and the knots that it gave.
+    spacing = record.word("spacing", ("quantile", "uniform", "all"))
+    return replace(_BASES[kind](**options), spacing=spacing)
+
+
+def _read_polynomial(record: Record) -> Basis:
+    basis = bases.Polynomial(record.count("degree"), record.flag("orthogonal"))
+    recurrence = None
+    if basis.orthogonal or record.has("recurrence"):
+        recurrence = record.array("recurrence", 2, basis.degree + 1)
+    # These come from placing, which needs the rows.
+    return replace(basis, boundary=record.array("boundary", 2), recurrence=recurrence)
+
+
+def _penalty_record(penalty: Penalty | None) -> Fields | None:
+    if penalty is None:
+        return None
+    if isinstance(penalty, Ridge):
+        return {"kind": "ridge", "lam": _host(penalty.lam)}
+    if isinstance(penalty, Lasso):
+        return {"kind": "lasso", "lam": _host(penalty.lam)}
+    return {
+        "kind": "smooth",
+        "lam": _host(penalty.lam),
+        "df": _host(penalty.df),
+        "by": penalty.by,
+        "order": penalty.order,
+        "roughness": penalty.kind,
+    }
+
+
+def _read_penalty(owner: Record) -> Penalty | None:
+    if not owner.has("penalty"):
+        return None
+    record = owner.child("penalty")
+    kind = record.word("kind", ("smooth", "ridge", "lasso"))
+    if kind == "ridge":
+        penalty = Ridge()
+    elif kind == "lasso":
+        penalty = Lasso()
+    else:
+        penalty = Smooth(
+            df=record.number("df") if record.has("df") else None,
+            by=record.word("by", ("reml", "gcv")),
+            order=record.count("order"),
+            kind=record.word("roughness", ("derivative", "difference")),
+        )
+    if not record.has("lam"):
+        return penalty
+    # Unlike a given lam, a chosen one may have overflowed in the units of x.
+    return penalty.at(np.asarray(record.number("lam")))
