@@ -26,6 +26,7 @@ from .exceptions import (
     KnotWarning,
     PrecisionWarning,
     RankWarning,
+    ResponseWarning,
     UndefinedStatistic,
 )
 from .fitting.additive import fit_additive
@@ -74,6 +75,7 @@ __all__ = [
     "PrecisionWarning",
     "Quantile",
     "RankWarning",
+    "ResponseWarning",
     "Ridge",
     "Selection",
     "Smooth",

@@ -26,6 +26,10 @@ class PrecisionWarning(UserWarning):
     """The data lost digits before they arrived."""
 
 
+class ResponseWarning(UserWarning):
+    """y holds shares or rates, and nothing says how many trials or how much exposure they stand for."""
+
+
 class ConvergenceWarning(UserWarning):
     """An iterative fit stopped before it converged."""
 
@@ -51,7 +55,7 @@ def warn(message: str, category: type[Warning]) -> None:
 @contextmanager
 def trial_fits() -> Iterator[None]:
     """Silence the warnings of fits that the user never sees. Unlike a filter, this is thread-safe."""
-    token = _SILENCED.set((ExtrapolationWarning, KnotWarning, RankWarning, PrecisionWarning))
+    token = _SILENCED.set((ExtrapolationWarning, KnotWarning, RankWarning, PrecisionWarning, ResponseWarning))
     try:
         yield
     finally:

@@ -1,67 +1,21 @@
-"""Checks and conversions of users' data and options."""
+"""Checks of users' options, and of the rows that a fit is given."""
 
-import datetime
 import numbers
 from collections.abc import Collection
-from decimal import Decimal
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import narwhals.stable.v2 as nw
 import numpy as np
+from numpy.typing import DTypeLike
 
+from .columns import Column, as_numbers, as_vector, check_aligned, check_lengths, described, read, snap
 from .dispatch import Array, automatic, double_precision, is_jax, is_traced, jitted, namespace, to_host
 from .exceptions import PrecisionWarning, warn
+from .factors import read_response
 
-_DAY = np.timedelta64(1, "D")
-
-
-class Column(NamedTuple):
-    """One argument as numbers, and what is known of the form that it came in."""
-
-    values: Array
-    name: str | None = None
-    dates: bool = False
-    stored_as: Any = np.float64
-
-
-def read(argument: str, data: Any) -> Column:
-    """Host data become float64, with dates as days since 1970 and nulls as NaN. JAX arrays pass through."""
-    if isinstance(data, Column):
-        return data
-    if isinstance(data, jax.Array):
-        if jnp.iscomplexobj(data):
-            raise TypeError(f"{argument} is complex. Pass its real and imaginary parts one at a time.")
-        return Column(data, stored_as=data.dtype if jnp.issubdtype(data.dtype, jnp.floating) else np.float64)
-    name = None
-    if not isinstance(data, np.ndarray | np.generic | float | int | list | tuple):
-        data, name = unwrap_series(data)
-    if isinstance(data, list | tuple) and len(data) < 10_000 and is_traced(data):
-        return Column(jnp.asarray(data))
-    try:
-        array = np.asarray(data)
-    except ValueError:
-        raise ValueError(f"{argument} has rows of different lengths. Pass a flat sequence.") from None
-    if np.ma.is_masked(data):
-        array = np.where(np.ma.getmaskarray(data), None, array.astype(object))  # pyright: ignore
-    kind = array.dtype.kind
-    if kind in "biuf":
-        return Column(
-            array.astype(float, copy=False), name, False, array.dtype if kind == "f" else np.float64
-        )
-    if kind in "mM":
-        return Column(_days(array), name, kind == "M")
-    items = np.asarray(data if kind in "US" else array, dtype=object).ravel()
-    label = argument if name is None or repr(name) in argument else f"{argument} ({name!r})"
-    values = np.array([_number(label, item, row) for row, item in enumerate(items)], float)
-    dates = any(isinstance(item, datetime.date | np.datetime64) for item in items)
-    return Column(values.reshape(array.shape), name, dates)
-
-
-def as_numbers(argument: str, data: Any) -> Array:
-    return read(argument, data).values
+# A column whose floats can take fewer values than this over its range has lost digits that matter.
+_FEWEST_STEPS = 1000
 
 
 def as_parameter(argument: str, data: Any) -> Array:
@@ -100,94 +54,10 @@ def check_choice(argument: str, value: Any, choices: Collection[Any]) -> None:
         raise ValueError(f"{argument} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
 
 
-def as_vector(argument: str, values: Array) -> Array:
-    if values.ndim == 2 and values.shape[1] == 1:
-        return values[:, 0]
-    if values.ndim != 1:
-        hint = " For several predictors, use fit_additive." if argument == "x" and values.ndim == 2 else ""
-        raise ValueError(f"{argument} must have shape (n,) or (n, 1); got {values.shape}.{hint}")
-    return values
-
-
-def check_lengths(**columns: Array | None) -> None:
-    lengths = {name: len(values) for name, values in columns.items() if values is not None}
-    if len(set(lengths.values())) > 1:
-        told = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
-        raise ValueError(f"Every argument needs one value a row, but {told}.")
-
-
-def check_aligned(*columns: Any) -> None:
-    """Rows are matched by position, which is wrong for pandas columns that were sorted apart."""
-    indexes = [column.index for column in columns if hasattr(getattr(column, "index", None), "equals")]
-    for first, second in pairwise(indexes):
-        if (
-            not first.equals(second)
-            and first.is_unique
-            and len(first) == len(second)
-            and first.isin(second).all()
-        ):
-            raise ValueError(
-                "The arguments have the same index labels in different orders. Take them from one frame, "
-                "or pass to_numpy() of each to match rows by position."
-            )
-
-
 def refuse_tracers(door: str, pure: str, *arguments: Any) -> None:
     # A long list of plain numbers is slow to flatten, and only its head could plausibly be traced.
     if is_traced([item[:100] if isinstance(item, list | tuple) else item for item in arguments]):
         raise TypeError(f"{door} checks concrete data, so it cannot run under jit, vmap or grad. Use {pure}.")
-
-
-def snap(column: Column, boundary: Array | None) -> Array:
-    """Round the ends as the data were rounded, so that float32(0.1) lies inside (0, 0.1)."""
-    values = column.values
-    if boundary is None or column.stored_as == np.float64 or is_jax((values, boundary)):
-        return values
-    for end in boundary:
-        values = np.where(values == np.asarray(end).astype(column.stored_as), end, values)
-    return values
-
-
-def unwrap_series(data: Any) -> tuple[Any, str | None]:
-    """A series of any frame library, or a frame of one column, as a NumPy array and a name."""
-    series: Any = nw.from_native(data, allow_series=True, eager_only=True, pass_through=True)
-    if isinstance(series, nw.DataFrame) and len(series.columns) == 1:
-        series = series.get_column(series.columns[0])
-    if not isinstance(series, nw.Series):
-        return data, None
-    name = series.name if isinstance(series.name, str) and series.name else None
-    if (series.dtype.is_numeric() or series.dtype.is_boolean()) and series.dtype != nw.Float32:
-        series = series.cast(nw.Float64)
-    return series.to_numpy(), name
-
-
-def _days(times: np.ndarray) -> np.ndarray:
-    if times.dtype.kind == "m":
-        return np.asarray(times / _DAY)
-    # Whole days apart from their fraction, so that one instant gives one number in every resolution.
-    midnight = times.astype("datetime64[D]")
-    return np.asarray((midnight - np.datetime64(0, "D")) / _DAY + (times - midnight) / _DAY)
-
-
-def is_missing(item: Any) -> bool:
-    return item is None or type(item).__name__ == "NAType" or bool(item != item)
-
-
-def _number(argument: str, item: Any, row: int) -> float:
-    if is_missing(item):
-        return np.nan
-    if isinstance(item, numbers.Real | Decimal | np.bool_) and not isinstance(item, np.timedelta64):
-        return float(item)
-    if isinstance(item, datetime.datetime) and item.tzinfo is not None:
-        item = item.astimezone(datetime.UTC).replace(tzinfo=None)
-    if isinstance(item, datetime.date | np.datetime64):
-        return float(_days(np.asarray(np.datetime64(item))))
-    if isinstance(item, datetime.timedelta | np.timedelta64):
-        return float(_days(np.asarray(np.timedelta64(item))))
-    raise TypeError(
-        f"{argument} must hold real numbers or dates, but row {row} is {item!r:.60}. Convert it to numbers "
-        "first."
-    )
 
 
 class Labels(NamedTuple):
@@ -230,21 +100,33 @@ def check_rows(
     offset: Any = None,
     missing: str = "raise",
     boundary: Array | None = None,
+    family: str = "gaussian",
 ) -> Rows:
-    predictor, response = read("x", x), read("y", y)
+    check_aligned(x=x, y=y, weights=weights, offset=offset)
+    predictor = read("x", x)
+    response = read_response("y", y, family)
     columns = {"x": snap(predictor, boundary), "y": response.values}
-    columns |= {
-        name: as_numbers(name, data)
-        for name, data in (("weights", weights), ("offset", offset))
-        if data is not None
-    }
-    columns, kept = check_columns(columns, missing)
+    columns, kept = check_columns(columns | read_given(weights=weights, offset=offset), missing)
     extent = extent_of(columns["x"], columns.get("weights"))
-    check_spread("x" if predictor.name is None else f"x ({predictor.name!r})", extent, predictor.stored_as)
+    check_spread(described("x", predictor.name), extent, predictor.stored_as)
     labels = Labels(predictor.name or "x", response.name or "y", predictor.dates)
     return Rows(
         columns["x"], columns["y"], columns.get("weights"), columns.get("offset"), extent, labels, kept
     )
+
+
+def check_predictor(x: Any) -> tuple[Column, np.ndarray]:
+    """An x that comes with no y, checked, and its extent."""
+    predictor = read("x", x)
+    columns, _ = check_columns({"x": predictor.values}, "raise")
+    extent = extent_of(columns["x"])
+    check_spread(described("x", predictor.name), extent, predictor.stored_as)
+    return predictor._replace(values=columns["x"]), extent
+
+
+def read_given(**arguments: Any) -> dict[str, Array]:
+    """Those arguments that are not None, as numbers."""
+    return {name: as_numbers(name, data) for name, data in arguments.items() if data is not None}
 
 
 def check_columns(columns: dict[str, Array], missing: str) -> tuple[dict[str, Array], Array | None]:
@@ -304,10 +186,10 @@ def live_extent(x: Array, weights: Array | None) -> Array:
     return xp.stack([xp.min(x, where=live, initial=np.inf), xp.max(x, where=live, initial=-np.inf)])
 
 
-def check_spread(argument: str, extent: np.ndarray, stored_as: Any) -> None:
+def check_spread(argument: str, extent: np.ndarray, stored_as: DTypeLike) -> None:
     low, high = extent
     step = float(jnp.finfo(stored_as).eps) * max(abs(low), abs(high))
-    if 0 < high - low < 1000 * step and jnp.finfo(stored_as).bits >= 32:
+    if 0 < high - low < _FEWEST_STEPS * step and jnp.finfo(stored_as).bits >= 32:
         warn(
             f"{argument} is stored as {np.dtype(stored_as)}, which holds only about "
             f"{(high - low) / step:.0f} steps between {low:.17g} and {high:.17g}. "

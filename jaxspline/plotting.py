@@ -18,14 +18,14 @@ except ModuleNotFoundError as error:
 
 from .bases import RBF, Basis
 from .bases._spline import fine_grid
+from .columns import as_vector, check_lengths, read
 from .exceptions import UndefinedStatistic, trial_fits
+from .factors import read_response
 from .fitting.additive_result import AdditiveFit
 from .fitting.effects import Effect
 from .fitting.result import Fit
 from .fitting.selection import Selection
-from .inputs import as_vector, check_lengths, read
 from .nn import KANLayer
-from .tables import read_response
 
 # Past this many rows, points are slow to draw and hide each other, so their density is drawn.
 _MOST_POINTS = 20_000
@@ -45,7 +45,7 @@ def plot_basis(basis: Basis, ax: Axes | None, derivative: int) -> Axes:
     return ax
 
 
-def plot_fit(fit: Fit, x: Any, y: Any, ax: Axes | None) -> Axes:
+def plot_fit(fit: Fit, x: Any, y: Any, ax: Axes | None, offset: Any) -> Axes:
     if (x is None) != (y is None):
         raise ValueError("Pass both x and y to draw the data, or neither.")
     ax, extent, names, dates = _axes(ax), fit.domain, [fit.labels.x, fit.labels.y], fit.labels.dates

@@ -7,8 +7,9 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from .columns import as_vector, check_aligned, check_lengths, read, read_vector
 from .dispatch import double_precision, pad
-from .inputs import as_numbers, as_vector, check_lengths
+from .inputs import check_spread, extent_of
 
 
 def shard_rows(*columns: Any, weights: Any = None, mesh: Mesh | None = None) -> tuple[jax.Array, ...]:
@@ -33,8 +34,11 @@ def shard_rows(*columns: Any, weights: Any = None, mesh: Mesh | None = None) -> 
     if not columns:
         raise TypeError("shard_rows needs at least one column, as in shard_rows(x, y).")
     named = {f"column {index}": data for index, data in enumerate(columns)}
-    named["weights"] = np.ones(len(columns[0])) if weights is None else weights
-    host = {name: np.asarray(as_vector(name, as_numbers(name, data)), float) for name, data in named.items()}
+    check_aligned(**named, weights=weights)
+    host = {name: _on_host(name, data) for name, data in named.items()}
+    if weights is None:
+        weights = np.ones(len(host["column 0"]))
+    host["weights"] = np.asarray(read_vector("weights", weights), float)
     check_lengths(**host)
     mesh = Mesh(np.array(jax.devices()), "rows") if mesh is None else mesh
     sharding, devices = NamedSharding(mesh, PartitionSpec(mesh.axis_names)), len(mesh.local_devices)
@@ -46,3 +50,11 @@ def shard_rows(*columns: Any, weights: Any = None, mesh: Mesh | None = None) -> 
             jax.make_array_from_process_local_data(sharding, pad(values, each * devices))
             for values in host.values()
         )
+
+
+def _on_host(argument: str, data: Any) -> np.ndarray:
+    """In float64, after which no fit could tell that the column had lost digits."""
+    column = read(argument, data)
+    values = np.asarray(as_vector(argument, column.values), float)
+    check_spread(argument, extent_of(values[np.isfinite(values)]), column.stored_as)
+    return values

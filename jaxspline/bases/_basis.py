@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import equinox as eqx
 import numpy as np
 
+from ..columns import read, snap
 from ..dispatch import Array, follow_data, is_traced
-from ..inputs import as_count, as_vector, check_columns, extent_of, read, refuse_tracers, snap
+from ..inputs import as_count, check_predictor, refuse_tracers
 from ..kernels.rows import map_rows
 from ..trees import Module
 from ._frames import INTEGRAL, Curves, Frame, apply
@@ -55,9 +56,8 @@ class Basis(Module):
     def place(self, x: Any) -> Self:
         """A copy whose knots and boundary are fixed from the data. Fitters call this for you."""
         refuse_tracers("place", "a basis given knots= and boundary=, or with_knots", x)
-        column = read("x", x)
-        values = check_columns({"x": as_vector("x", column.values)}, "raise")[0]["x"]
-        return self.place_on(Sample(values, extent_of(values), column.name or "x"))
+        column, extent = check_predictor(x)
+        return self.place_on(Sample(column.values, extent, column.name or "x"))
 
     def with_knots(self, knots: Any) -> Self:
         """A copy with other interior knots. They may be traced, so this gives gradients of knots."""

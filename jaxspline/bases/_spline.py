@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..columns import as_numbers, check_aligned, read, snap
 from ..dispatch import Array, is_jax, is_traced, namespace, pad, remembered, to_host
-from ..inputs import as_count, as_numbers, read, snap
+from ..inputs import as_count
 from ..kernels.pieces import finite
 from ..kernels.roots import invert
 from ..kernels.rows import map_rows, typical
@@ -89,6 +90,7 @@ class Spline(Module):
 
     def integral(self, a: Any, b: Any) -> Array:
         """The integral from a to b, which broadcast against each other."""
+        check_aligned(a=a, b=b)
         return self.basis.follow(_integrate, (as_numbers("a", a), as_numbers("b", b)), (self,))
 
     def inverse(self, y: Any) -> Array:

@@ -7,15 +7,17 @@ import equinox as eqx
 import numpy as np
 
 from ..bases._sample import Sample
+from ..columns import read_beside
 from ..dispatch import Array
 from ..exceptions import UndefinedStatistic
+from ..factors import plain
 from ..inputs import Labels, Rows
 from ..solvers.coordinates import Part
 from ..solvers.terms import Block
-from ..tables import Encoded, Name, column, columns_of, encode
+from ..tables import Encoded, Name, column, columns_of
 from ..trees import replace
 from .closed_form import domain_of
-from .effects import Effect, Linear, evaluate, levels_by_key
+from .effects import Effect, Linear, evaluate, read_new_rows
 from .errors import NULL_TOLERANCE
 from .likelihood import Likelihood, report
 from .statistics import Regression, check_interval, scaled, scheffe
@@ -72,11 +74,13 @@ class AdditiveFit(Regression):
         self, data: Any, scale: Literal["response", "link"] = "response", *, offset: Any = None
     ) -> Array:
         """The fitted mean of each row. `offset` is an array or a name; by default the fit's column, or 0."""
-        return self._respond(self._evaluate(self._read(data), False), scale, self._offset(data, offset))
+        offset = self._offset(data, offset)
+        eta = self._evaluate(self._read(data, offset=offset), False)
+        return self._respond(eta, scale, read_beside("offset", offset, eta.shape))
 
     def se(self, data: Any) -> Array:
         """The standard error of each row's prediction, on the link scale."""
-        return scaled(self._evaluate(self._read(data), True), self.sigma)
+        return self._se(self._read(data))
 
     def interval(
         self,
@@ -89,14 +93,20 @@ class AdditiveFit(Regression):
     ) -> tuple[Array, Array]:
         """As `Fit.interval`. Simultaneous limits are Scheffe's, and cover every possible row at once."""
         check_interval(level, kind)
-        encoded, offset = self._read(data), self._offset(data, offset)
-        eta, se = self._evaluate(encoded, False), scaled(self._evaluate(encoded, True), self.sigma)
+        offset = self._offset(data, offset)
+        encoded = self._read(data, weights=weights, offset=offset)
+        se = self._se(encoded)
+        eta = self._evaluate(encoded, False)
+        weights = read_beside("weights", weights, eta.shape)
+        offset = read_beside("offset", offset, eta.shape)
         critical = scheffe(self.rank, self._reference_df, level) if kind == "simultaneous" else None
         lower, upper = self._band(eta, se, level, kind, weights, critical)
         return self._respond(lower, "response", offset), self._respond(upper, "response", offset)
 
     def term(self, name: Any, level: Any = None) -> Effect:
         """The term under that key of `terms`. For a term by a factor, say which `level`."""
+        name = tuple(map(plain, name)) if isinstance(name, tuple) else plain(name)
+        level = None if level is None else plain(level)
         for effect in self.effects:
             block = effect.block
             own_level = None if effect.level is None or not block.levels else block.levels[effect.level]
@@ -108,7 +118,7 @@ class AdditiveFit(Regression):
         )
 
     def summary(self) -> Text:
-        """The unpenalised coefficients, each term's edf and test, and the statistics, as text."""
+        """The constant, levels and lines, each term's edf and test, and the statistics, as text."""
         return describe_additive(self)
 
     def plot(self) -> "Figure":
@@ -128,9 +138,14 @@ class AdditiveFit(Regression):
 
     @property
     def parametric(self) -> np.ndarray:
-        """Which coefficients bear no penalty and no shape, and so have classical tests."""
-        plain = ((not e.lam.any() and not e.block.shape, len(e.coefficients()[0])) for e in self.effects)
-        return np.array([True] + [is_plain for is_plain, count in plain for _ in range(count)])
+        """Which coefficients have a test of their own: the constant, levels, and unpenalised lines."""
+        tested = [True]
+        for effect in self.effects:
+            count = len(effect.coefficients()[0])
+            is_plain = not effect.lam.any() and not effect.block.shape
+            is_curve = bool(effect.block.bases) and count > 1
+            tested += [is_plain and not is_curve] * count
+        return np.array(tested)
 
     def __repr__(self) -> str:
         family = f', family="{self.family}"' * (self.family != "gaussian")
@@ -140,13 +155,17 @@ class AdditiveFit(Regression):
     def _blocks(self) -> Iterator[Block]:
         return (effect.block for effect in self.effects if not effect.level)
 
-    def _read(self, data: Any) -> Encoded:
+    def _read(self, data: Any, **beside: Any) -> Encoded:
         if not isinstance(data, Encoded):
-            data = encode(columns_of(data), levels_by_key(list(self._blocks())))
+            data = read_new_rows(columns_of(data), list(self._blocks()), **beside)
         for effect in self.effects:
             if not effect.level:
                 effect.warn_outside(data)
         return data
+
+    def _se(self, data: Encoded) -> Array:
+        self._check_errors()
+        return scaled(self._evaluate(data, True), self.sigma)
 
     def _offset(self, data: Any, offset: Any) -> Any:
         offset = self.offset_column if offset is None else offset

@@ -12,15 +12,15 @@ import scipy
 from ..bases import Piecewise, Spline
 from ..dispatch import Array, follow_data, pad, remembered
 from ..exceptions import UndefinedStatistic
-from ..inputs import check_lengths
 from ..kernels.rows import map_rows, typical
 from ..solvers.design import Design
 from ..solvers.terms import Block
-from ..tables import Encoded, Key, columns_of, encode, is_table
+from ..tables import Encoded, Key, Table, columns_of, encode, is_table
 from ..trees import Node, replace
+from .formula import ends_of
 from .likelihood import link_values
 from .result import warn_outside
-from .statistics import check_interval, scaled
+from .statistics import band, check_interval, refuse_traced, scaled, t_critical
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,6 +66,7 @@ class Effect(Node):
 
     def se(self, *x: Any) -> Array:
         """Its standard error."""
+        refuse_traced(self.sigma)
         if np.isnan(self.sigma):
             raise UndefinedStatistic(
                 "Standard errors are undefined: the fit uses up all its rows. Use fewer columns."
@@ -75,8 +76,7 @@ class Effect(Node):
     def interval(self, *x: Any, level: float = 0.95) -> tuple[Array, Array]:
         """Its pointwise band, as `(lower, upper)`."""
         check_interval(level, "confidence")
-        value, reach = self(*x), self.se(*x) * scipy.special.stdtrit(self.df_resid, (1 + level) / 2)
-        return value - reach, value + reach
+        return band(self(*x), self.se(*x), t_critical(self.df_resid, level))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw it with its band; a surface as contours."""
@@ -132,23 +132,22 @@ class Effect(Node):
             raise TypeError(
                 f"Term {self.name!r} takes the values of {' and '.join(map(repr, names))}, or a frame."
             )
-        data = encode(
-            columns_of(x[0]) if is_frame else dict(zip(names, x, strict=True)), levels_by_key([block])
-        )
+        columns = columns_of(x[0]) if is_frame else dict(zip(names, x, strict=True))
+        data = read_new_rows(columns, [block])
         self.warn_outside(data)
         linear = Linear(*(np.concatenate([0 * part[:1], part]) for part in self.linear))
         return evaluate([block], linear, data, errors)
 
 
-def levels_by_key(blocks: Sequence[Block]) -> dict[Key, Any]:
-    return {key: block.levels if key.is_factor else None for block in blocks for key in block.keys}
+def read_new_rows(columns: Table, blocks: Sequence[Block], **beside: Any) -> Encoded:
+    """The columns that fitted blocks need, with each factor coded by their levels."""
+    levels = {key: block.levels if key.is_factor else None for block in blocks for key in block.keys}
+    encoded, _ = encode(columns, levels, ends_of(blocks), **beside)
+    return encoded
 
 
 def evaluate(blocks: Sequence[Block], linear: Linear, data: Encoded, errors: bool) -> Array:
     """The sum of the blocks and a constant at each row, or its standard error at unit noise."""
-    check_lengths(
-        **{f"column {key.name!r}": values for key, values in zip(data.keys, data.columns, strict=True)}
-    )
 
     def check(dtype: np.dtype) -> None:
         for block in blocks:

@@ -4,13 +4,13 @@ from typing import Any, Literal
 
 from ..bases import Basis, BSpline, Natural
 from ..bases._basis import check_basis, check_columns_limit
-from ..inputs import Rows, check_aligned, refuse_tracers
+from ..inputs import Rows, refuse_tracers
 from ..solvers.penalties import Penalty, Smooth, check_penalty
 from ..solvers.shapes import Shape, read_shape
 from .closed_form import cast_to_host, fit_rows, sample_of
 from .generalised import fit_family
 from .responses import family_rows
-from .result import Fit
+from .result import Fit, with_offset_noted
 from .smoothing_spline import fit_smoothing_spline, is_smoothing_spline
 from .unsized import can_use_every_x, grow, is_unsized, warn_limited
 
@@ -52,7 +52,8 @@ def fit(
     """
     basis, penalty, shape = read_model(basis, penalty, shape, "fit", "least_squares", x, y, weights, offset)
     rows = family_rows(x, y, weights, offset, missing, family, basis.boundary)
-    return fit_checked(rows, basis, penalty, shape, family)
+    fitted = fit_checked(rows, basis, penalty, shape, family)
+    return fitted if offset is None else with_offset_noted(fitted)
 
 
 def read_model(
@@ -63,7 +64,6 @@ def read_model(
     check_basis(basis)
     check_penalty(penalty)
     refuse_tracers(door, pure, basis, penalty, *data)
-    check_aligned(*data)
     if getattr(basis, "spacing", "") != "all":
         check_columns_limit(basis.df or 0)
     return cast_to_host(basis), cast_to_host(penalty), read_shape(shape)

@@ -8,15 +8,17 @@ import numpy as np
 from ..bases import Basis
 from ..bases._basis import MAX_COLUMNS
 from ..bases._sample import Sample
-from ..dispatch import double_precision, is_jax, namespace
+from ..columns import spells_number, unwrap
+from ..dispatch import Array, double_precision, is_jax, namespace
+from ..factors import holds_labels, plain, read_factor, read_response
 from ..inputs import (
     Labels,
     Rows,
-    as_numbers,
-    check_aligned,
     check_choice,
     check_columns,
+    check_spread,
     extent_of,
+    read_given,
     refuse_tracers,
 )
 from ..solvers.design import block_starts
@@ -24,11 +26,14 @@ from ..solvers.families import FAMILIES
 from ..solvers.penalties import Smooth
 from ..solvers.shapes import read_shape
 from ..solvers.terms import Block, Factor, Tensor, Term
-from ..tables import Encoded, Key, column, columns_of, encode, holds_labels, read_response
+from ..tables import Encoded, Key, Name, column, columns_of, encode, is_name
 from ..trees import replace
 from .closed_form import cast_to_host
 from .responses import in_range
 from .unsized import is_unsized
+
+# Text is taken for numbers if fewer than this share of its different values are words.
+_STRAY_WORDS = 0.1
 
 
 def read_terms(terms: Any, data: Any) -> list[Block]:
@@ -37,15 +42,15 @@ def read_terms(terms: Any, data: Any) -> list[Block]:
         raise TypeError(
             f'terms must map column names to terms, such as {{"age": BSpline()}}; got {terms!r:.80}.'
         )
+    factors = {plain(name) for name, term in terms.items() if isinstance(term, Factor)}
     blocks = []
     for name, term in terms.items():
-        name = int(name) if isinstance(name, np.integer) else name
         if isinstance(term, Factor):
-            blocks.append(Block((), (), by=name, levels=()))
+            blocks.append(Block((), (), by=plain(name), levels=()))
             continue
         term = term if isinstance(term, Term) else Term(term)
         bases = (term.basis.first, term.basis.second) if isinstance(term.basis, Tensor) else (term.basis,)
-        inputs = name if isinstance(name, tuple) else (name,)
+        inputs = tuple(map(plain, name if isinstance(name, tuple) else (name,)))
         if len(inputs) != len(bases):
             raise ValueError(
                 f"terms[{name!r}]: a Tensor goes with a pair of column names, and a basis with one."
@@ -60,23 +65,35 @@ def read_terms(terms: Any, data: Any) -> list[Block]:
             )
         if getattr(penalty, "by", "") == "gcv" and (len(terms) > 1 or len(bases) > 1 or term.by is not None):
             raise ValueError(f'terms[{name!r}]: several lams are chosen together by REML. Drop by="gcv".')
-        has_levels = term.by is not None and (
-            isinstance(terms.get(term.by), Factor) or _is_factor(data, term.by)
-        )
-        blocks.append(
-            Block(
-                cast_to_host(bases), inputs, cast_to_host(penalty), shape, term.by, () if has_levels else None
-            )
-        )
+        by = None if term.by is None else plain(term.by)
+        has_levels = by is not None and (by in factors or _is_factor(data, by))
+        levels = () if has_levels else None
+        blocks.append(Block(cast_to_host(bases), inputs, cast_to_host(penalty), shape, by, levels))
     return blocks
 
 
-def _is_factor(data: Any, name: Any) -> bool:
-    return (
-        Key(name, False) not in data.keys
-        if isinstance(data, Encoded)
-        else holds_labels(column(columns_of(data), name))
-    )
+def _is_factor(data: Any, name: Name) -> bool:
+    """Whether a `by` column that is not a `Factor` term holds labels."""
+    argument = f"column {name!r}"
+    values = column(columns_of(data), name)
+    if not holds_labels(argument, values):
+        return False
+    if unwrap(argument, values).categories is not None:
+        return True
+    # Numbers that a few bad cells have made text are not labels. Reading them as numbers names such a cell.
+    _, levels = read_factor(argument, values, most=len(values))
+    words = sum(isinstance(level, str) and not spells_number(level) for level in levels)
+    return not 0 < words < _STRAY_WORDS * len(levels)
+
+
+def ends_of(blocks: Sequence[Block]) -> dict[Name, Array]:
+    """The boundary of each column that has one."""
+    return {
+        name: basis.boundary
+        for block in blocks
+        for name, basis in zip(block.inputs, block.bases, strict=True)
+        if basis.boundary is not None
+    }
 
 
 def table_rows(
@@ -84,41 +101,38 @@ def table_rows(
 ) -> Rows:
     """Rows whose x is `Encoded`. The other arguments may be names of columns."""
     check_choice("family", family, FAMILIES)
-    name, others = "y", {"weights": weights, "offset": offset}
-    if is_new := not isinstance(data, Encoded):
-        columns = columns_of(data)
-        if isinstance(y, str | int):
-            name, y = str(y), column(columns, y)
-        others = {
-            key: column(columns, value) if isinstance(value, str) else value for key, value in others.items()
-        }
-        keys = dict.fromkeys(key for block in blocks for key in block.keys)
-        check_aligned(*(column(columns, key.name) for key in keys), y, *others.values())
-        data = encode(columns, keys)
-    refuse_tracers("fit_additive", "nn.TrainableSpline inside your own model", data, y, *others.values())
+    columns = columns_of(data)
+    name = "y"
+    if is_name(y):
+        name = str(plain(y))
+        y = column(columns, y)
+    if isinstance(weights, str):
+        weights = column(columns, weights)
+    if isinstance(offset, str):
+        offset = column(columns, offset)
+    keys = dict.fromkeys(key for block in blocks for key in block.keys)
+    used = [column(columns, key.name) for key in keys]
+    refuse_tracers("fit_additive", "nn.TrainableSpline inside your own model", *used, y, weights, offset)
+
+    encoded, stored_as = encode(columns, keys, ends_of(blocks), y=y, weights=weights, offset=offset)
     argument = "y" if name == "y" else f"y ({name!r})"
     response = read_response(argument, y, family)
-    labels = [f"{'factor' if key.is_factor else 'column'} {key.name!r}" for key in data.keys]
-    given = {key: as_numbers(key, value) for key, value in others.items() if value is not None}
-    checked, kept = check_columns(
-        dict(zip(labels, data.columns, strict=True)) | {argument: response.values} | given, missing
-    )
-    data, weights = replace(data, columns=tuple(checked[label] for label in labels)), checked.get("weights")
-    if is_new and (kept is not None or (is_jax(weights) and weights is not None)):
-        data = _without_unused_levels(data, weights)
-    x: Any = data
-    return in_range(
-        Rows(
-            x,
-            checked[argument],
-            weights,
-            checked.get("offset"),
-            np.zeros(2),
-            Labels(y=response.name or name),
-            kept,
-        ),
-        family,
-    )
+    predictors = {_argument(key): encoded[key] for key in keys}
+    others = {argument: response.values} | read_given(weights=weights, offset=offset)
+    checked, kept = check_columns(predictors | others, missing)
+    weights = checked.get("weights")
+    encoded = replace(encoded, columns=tuple(checked[label] for label in predictors))
+    for key, dtype in stored_as.items():
+        check_spread(_argument(key), extent_of(encoded[key], weights), dtype)
+    if kept is not None or is_jax(weights):
+        encoded = _without_unused_levels(encoded, weights)
+    labels = Labels(y=response.name or name)
+    rows = Rows(encoded, checked[argument], weights, checked.get("offset"), np.zeros(2), labels, kept)
+    return in_range(rows, family)
+
+
+def _argument(key: Key) -> str:
+    return f"factor {key.name!r}" if key.is_factor else f"column {key.name!r}"
 
 
 def _without_unused_levels(data: Encoded, weights: Any) -> Encoded:

@@ -4,41 +4,73 @@ from typing import Any
 
 import numpy as np
 
-from ..dispatch import Array, double_precision
+from ..dispatch import Array, double_precision, namespace
+from ..exceptions import ResponseWarning, warn
 from ..inputs import Rows, check_choice, check_rows
 from ..solvers.families import FAMILIES
-from ..tables import read_response
+
+# A count may be this far from a whole number, relative to its size, and still be one: float32's rounding.
+_WHOLE_TOLERANCE = 1e-6
+_ALLOWED = {
+    "binomial": "between 0 and 1. For counts, pass successes / trials with weights=trials",
+    "poisson": "0 or more",
+    "gamma": "above 0",
+}
+_FOR_FRACTIONS = {
+    "binomial": "Each share is taken as one trial. Pass the number of trials as weights=",
+    "poisson": "It is taken as a count. Pass counts with offset=log(exposure), or rates with weights=",
+}
 
 
 def family_rows(
     x: Any, y: Any, weights: Any, offset: Any, missing: str, family: str, boundary: Array | None = None
 ) -> Rows:
     check_choice("family", family, FAMILIES)
-    return in_range(check_rows(x, read_response("y", y, family), weights, offset, missing, boundary), family)
+    return in_range(check_rows(x, y, weights, offset, missing, boundary, family), family)
 
 
 def in_range(rows: Rows, family: str) -> Rows:
     """Refuse a response that the family cannot give. A Gaussian one takes in its offset."""
+    if family == "gaussian" and rows.offset is None:
+        return rows
     with double_precision():
-        y = rows.y
         if family == "gaussian":
-            return (
-                rows if rows.offset is None else rows._replace(y=y.astype(float) - rows.offset, offset=None)
+            return rows._replace(y=rows.y.astype(float) - rows.offset, offset=None)
+        impossible = _live(rows, _is_impossible(rows.y, family))
+        if impossible.any():
+            raise ValueError(
+                f"{_first(rows, impossible)}, but a {family} response must be {_ALLOWED[family]}."
             )
-        bad, allowed = {
-            "binomial": (
-                (y < 0) | (y > 1),
-                "between 0 and 1. For counts, pass successes / trials with weights=trials",
-            ),
-            "poisson": (y < 0, "0 or more"),
-            "gamma": (y <= 0, "above 0"),
-        }[family]
-        bad = bad if rows.weights is None else bad & (rows.weights > 0)
-        if not bad.any():
-            return rows
-        row = int(bad.argmax())
-        given = row if rows.kept is None else np.flatnonzero(rows.kept)[row]
-        name = "y" if rows.labels.y == "y" else f"y ({rows.labels.y!r})"
-        raise ValueError(
-            f"{name} is {float(y[row]):g} in row {given}, but a {family} response must be {allowed}."
-        )
+        if family in _FOR_FRACTIONS and not _is_weighted(rows):
+            fractional = _live(rows, _is_fractional(rows.y))
+            if fractional.any():
+                warn(f"{_first(rows, fractional)}. {_FOR_FRACTIONS[family]}.", ResponseWarning)
+    return rows
+
+
+def _is_impossible(y: Array, family: str) -> Array:
+    if family == "binomial":
+        return (y < 0) | (y > 1)
+    return y < 0 if family == "poisson" else y <= 0
+
+
+def _is_fractional(y: Array) -> Array:
+    y = y.astype(float, copy=False)
+    return abs(y - namespace(y).round(y)) > _WHOLE_TOLERANCE * y
+
+
+def _is_weighted(rows: Rows) -> bool:
+    """Weights of 0 and 1 only say which rows count."""
+    return rows.weights is not None and bool(_live(rows, rows.weights != 1).any())
+
+
+def _live(rows: Rows, mask: Array) -> Array:
+    return mask if rows.weights is None else mask & (rows.weights > 0)
+
+
+def _first(rows: Rows, mask: Array) -> str:
+    """The first of these responses, and its row as the user numbers it."""
+    row = int(mask.argmax())
+    given = row if rows.kept is None else np.flatnonzero(rows.kept)[row]
+    name = "y" if rows.labels.y == "y" else f"y ({rows.labels.y!r})"
+    return f"{name} is {float(rows.y[row]):g} in row {given}"

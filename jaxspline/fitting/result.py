@@ -9,20 +9,24 @@ from ..bases import Basis, Spline
 from ..bases._basis import show
 from ..bases._frames import BSplineFrame
 from ..bases._spline import fine_grid
+from ..columns import check_aligned, flattened, read, read_beside, snap
 from ..dispatch import Array, is_jax, is_traced, namespace
 from ..exceptions import ExtrapolationWarning, UndefinedStatistic, warn
-from ..inputs import Labels, as_count, read, snap
+from ..inputs import Labels, as_count
 from ..solvers.families import FAMILIES
 from ..solvers.lasso import Path
 from ..solvers.least_squares import model_coef
 from ..solvers.penalties import Penalty
 from ..solvers.shapes import Shape
+from ..trees import replace
 from .errors import NULL_TOLERANCE, Errors, FrameErrors, moving_coef_root, simultaneous_critical, unit_errors
 from .statistics import Regression, check_interval, scaled
 from .summary import Text, describe
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+OFFSET_NOTE = "The fit had an offset. Predictions take that of their own rows, by default 0."
 
 
 class Segments(NamedTuple):
@@ -71,16 +75,22 @@ class Fit(Regression):
         offset: Any = None,
     ) -> Array:
         """The fitted mean at x, or its derivative. `offset` is that of the new rows, by default 0."""
+        check_aligned(x=x, offset=offset)
         x = self._read(x)
+        offset = read_beside("offset", offset, x.shape)
         if not derivative:
             return self._respond(self.spline(x), scale, offset)
         if FAMILIES[self.family].link == "identity" or scale == "link":
             return self._respond(self.spline(x, derivative), scale, None)
         as_count("derivative on the response scale", derivative, 0, 2)
-        mean, slope = self._respond(self.spline(x), scale, offset), self.spline(x, 1)
-        first = FAMILIES[self.family].mean_slope(mean)
-        second = first * (1 - 2 * mean) if self.family == "binomial" else first
-        return first * slope if derivative == 1 else second * slope**2 + first * self.spline(x, 2)
+        mean = self._respond(self.spline(x), scale, offset)
+        slope = self.spline(x, 1)
+        with np.errstate(all="ignore"):
+            first = FAMILIES[self.family].mean_slope(mean)
+            if derivative == 1:
+                return first * slope
+            second = first * (1 - 2 * mean) if self.family == "binomial" else first
+            return second * slope**2 + first * self.spline(x, 2)
 
     def se(self, x: Any, derivative: int = 0) -> Array:
         """The standard error of the curve or a derivative, on the link scale; infinite with no data."""
@@ -106,8 +116,12 @@ class Fit(Regression):
             offset: That of the new rows.
         """
         check_interval(level, kind)
-        x, critical = self._read(x), None
+        check_aligned(x=x, weights=weights, offset=offset)
+        x = self._read(x)
+        weights = read_beside("weights", weights, x.shape)
+        offset = read_beside("offset", offset, x.shape)
         se = self._se(x, 0)
+        critical = None
         if kind == "simultaneous" and self.errors is not None:
             grid = fine_grid(self.basis, self.domain)
             critical = simultaneous_critical(
@@ -122,11 +136,15 @@ class Fit(Regression):
         """The coefficients and the statistics, as text."""
         return describe(self)
 
-    def plot(self, x: Any = None, y: Any = None, ax: "Axes | None" = None) -> "Axes":
-        """Draw the curve with its 95% band and its knots, over the data if they are given."""
+    def plot(self, x: Any = None, y: Any = None, ax: "Axes | None" = None, *, offset: Any = None) -> "Axes":
+        """Draw the curve with its 95% band and its knots, over the data if they are given.
+
+        With their `offset`, the rows are drawn as they would be at offset 0, so counts become rates. If the
+        fit had an offset and none is given, or y is binomial, the curve is drawn at the rows' average one.
+        """
         from ..plotting import plot_fit
 
-        return plot_fit(self, x, y, ax)
+        return plot_fit(self, x, y, ax, offset)
 
     @property
     def knots(self) -> np.ndarray:
@@ -191,8 +209,7 @@ class Fit(Regression):
         return self.extras[name]
 
     def _read(self, x: Any) -> Array:
-        values = snap(read("x", x), self.basis.boundary)
-        values = values[:, 0] if values.ndim == 2 and values.shape[1] == 1 else values
+        values = flattened(snap(read("x", x), self.basis.boundary))
         if not self.basis.periodic:
             warn_outside(values, self.domain, "x")
         return values
@@ -216,6 +233,10 @@ class Fit(Regression):
             return rows, np.zeros(len(rows), bool)
         moved = np.linalg.norm(model_coef(self.basis, self.penalty, null), axis=1)
         return rows, moved > NULL_TOLERANCE * np.linalg.norm(rows, axis=1)
+
+
+def with_offset_noted(fit: Fit) -> Fit:
+    return replace(fit, notes=(*fit.notes, OFFSET_NOTE))
 
 
 def warn_outside(x: Array, domain: Array, name: str) -> None:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
+from ..columns import unwrap
 from ..dispatch import Array
-from ..inputs import as_count, unwrap_series
-from ..tables import read_factor
+from ..factors import read_factor
+from ..inputs import as_count
 
 # Splits share one labelling of the rows, and so one pass over them, up to this many groups.
 _MOST_GROUPS = 64
@@ -64,7 +65,7 @@ def read_folds(folds: Any, repeats: int, seed: int, y: Any, kept: Any) -> list[R
     if isinstance(folds, Iterator) or (isinstance(folds, list) and folds and isinstance(folds[0], tuple)):
         return list(_from_pairs(folds, kept))
     is_spread = not getattr(folds, "is_fully_addressable", True)
-    labels = process_allgather(folds, tiled=True) if is_spread else np.asarray(unwrap_series(folds)[0])
+    labels = process_allgather(folds, tiled=True) if is_spread else np.asarray(unwrap("folds", folds).values)
     if labels.shape != kept.shape:
         raise ValueError(
             f"folds needs one label for each of the {len(kept):,} rows; got shape {labels.shape}."

@@ -5,12 +5,13 @@ from os import PathLike
 from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
+import jax.core
 import numpy as np
 import scipy
 
 from ..dispatch import Array, is_traced, namespace
 from ..exceptions import UndefinedStatistic
-from ..inputs import as_numbers, check_choice
+from ..inputs import check_choice
 from ..solvers.families import FAMILIES
 from ..trees import Node
 
@@ -86,17 +87,17 @@ class Regression(Node, kw_only=True):
     @property
     def n(self) -> int:
         """The number of rows of positive weight."""
-        return int(self.scores.n)
+        return int(self._sums.n)
 
     @property
     def rank(self) -> int:
         """How many coefficients the data determine."""
-        return int(self.scores.rank)
+        return int(self._sums.rank)
 
     @property
     def edf(self) -> float:
         """The effective degrees of freedom, counting the constant and each free knot."""
-        return float(self.scores.edf)
+        return float(self._sums.edf)
 
     @property
     def df_resid(self) -> float:
@@ -105,11 +106,11 @@ class Regression(Node, kw_only=True):
     @property
     def rss(self) -> float:
         """The weighted sum of squared residuals, on the scale of the response."""
-        return float(self.scores.rss)
+        return float(self._sums.rss)
 
     @property
     def deviance(self) -> float:
-        return float(self.scores.deviance)
+        return float(self._sums.deviance)
 
     @property
     def saturated(self) -> bool:
@@ -121,12 +122,12 @@ class Regression(Node, kw_only=True):
         """The residual standard error: the root of the dispersion, which is 1 for binomial and Poisson."""
         if FAMILIES[self.family].known_scale:
             return 1.0
-        return float(np.sqrt(self.scores.pearson / self._spare_rows("sigma")))
+        return float(np.sqrt(self._sums.pearson / self._spare_rows("sigma")))
 
     @property
     def r2(self) -> float:
         """The share of the deviance about a constant that the fit explains."""
-        if self.scores.null_deviance <= 0:
+        if self._sums.null_deviance <= 0:
             raise UndefinedStatistic("r2 is undefined, because y is constant.")
         return float(1 - self.deviance / self.scores.null_deviance)
 
@@ -141,7 +142,7 @@ class Regression(Node, kw_only=True):
             raise UndefinedStatistic(
                 "loglik, aic and bic are undefined for a fit to another loss. Use cross_validate."
             )
-        return float(self.scores.loglik)
+        return float(self._sums.loglik)
 
     @property
     def aic(self) -> float:
@@ -210,6 +211,11 @@ class Regression(Node, kw_only=True):
         """Of the t distribution that estimates are judged against; a normal one if the scale is known."""
         return np.inf if FAMILIES[self.family].known_scale else self._spare_rows("an interval or a test")
 
+    @property
+    def _sums(self) -> Scores:
+        refuse_traced(self.scores.n)
+        return self.scores
+
     def _brief(self) -> str:
         return f"n={self.n}, edf={self.edf:.4g}, deviance={self.deviance:.6g}"
 
@@ -234,27 +240,53 @@ class Regression(Node, kw_only=True):
                 f"Standard errors are undefined for this fit: {_NO_ERRORS[self.estimator]}."
             )
 
-    def _respond(self, eta: Array, scale: str, offset: Any) -> Array:
+    def _respond(self, eta: Array, scale: str, offset: Array | None) -> Array:
         check_choice("scale", scale, ("response", "link"))
-        eta = eta if offset is None else eta + as_numbers("offset", offset)
-        return eta if scale == "link" else FAMILIES[self.family].mean(eta)
+        # Far out, or where the data say nothing, a mean or a limit is rightly infinite.
+        with np.errstate(all="ignore"):
+            if offset is not None:
+                eta = eta + offset
+            return eta if scale == "link" else FAMILIES[self.family].mean(eta)
 
     def _band(
-        self, eta: Array, se: Array, level: float, kind: str, weights: Any, critical: float | None = None
+        self, eta: Array, se: Array, level: float, kind: str, weights: Array | None, critical: float | None
     ) -> tuple[Array, Array]:
         if kind == "prediction":
-            if self.family != "gaussian":
-                raise UndefinedStatistic(
-                    f'A {self.family} response has no normal prediction limits. Use kind="confidence".'
-                )
-            weights = as_numbers("weights", 1.0 if weights is None else weights)
-            if not is_traced(weights) and not (weights > 0).all():
-                raise ValueError("weights of new rows must be above 0.")
-            se = namespace(se, weights).sqrt(se**2 + self.sigma**2 / weights)
+            se = self._with_noise(se, weights)
         elif weights is not None:
             raise ValueError('weights= applies only to kind="prediction".')
-        reach = se * (critical or float(scipy.special.stdtrit(self._reference_df, (1 + level) / 2)))
-        return eta - reach, eta + reach
+        return band(eta, se, critical or t_critical(self._reference_df, level))
+
+    def _with_noise(self, se: Array, weights: Array | None) -> Array:
+        """The standard error of a new row."""
+        if self.family != "gaussian":
+            raise UndefinedStatistic(
+                f'A {self.family} response has no normal prediction limits. Use kind="confidence".'
+            )
+        if weights is None:
+            return namespace(se).hypot(se, self.sigma)
+        if not is_traced(weights) and not (weights > 0).all():
+            raise ValueError("weights of new rows must be above 0, and none may be missing.")
+        return namespace(se, weights).hypot(se, self.sigma / weights**0.5)
+
+
+def refuse_traced(part: Array) -> None:
+    """`part` is any array of a fit."""
+    if isinstance(part, jax.core.Tracer):
+        raise TypeError(
+            "Standard errors, bands and statistics need a fit that is not traced. Close over the fit, as in "
+            "jax.jit(fit.se) or jax.jit(lambda x: fit.se(x)), and do not pass it as an argument."
+        )
+
+
+def t_critical(df: float, level: float) -> float:
+    return float(scipy.special.stdtrit(df, (1 + level) / 2))
+
+
+def band(center: Array, se: Array, critical: float) -> tuple[Array, Array]:
+    with np.errstate(all="ignore"):
+        reach = se * critical
+        return center - reach, center + reach
 
 
 def check_interval(level: float, kind: str) -> None:
@@ -265,8 +297,11 @@ def check_interval(level: float, kind: str) -> None:
 
 def scaled(unit: Array, sigma: float) -> Array:
     """Errors at unit noise, at this noise. What the data leave open stays so, even with no noise."""
-    xp = namespace(unit)
-    return unit * sigma if sigma else xp.where(xp.isfinite(unit), 0, unit)
+    if not sigma:
+        xp = namespace(unit)
+        return xp.where(xp.isfinite(unit), 0, unit)
+    with np.errstate(over="ignore"):
+        return unit * sigma
 
 
 def scheffe(rank: int, df: float, level: float) -> float:

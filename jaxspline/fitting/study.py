@@ -10,7 +10,7 @@ import numpy as np
 from ..bases import Basis
 from ..dispatch import Array, bucket, cast, double_precision, is_jax, namespace, pad
 from ..exceptions import CandidateWarning, trial_fits, warn
-from ..inputs import Rows, check_aligned, check_choice, refuse_tracers
+from ..inputs import Rows, check_choice, refuse_tracers
 from ..kernels.rows import sum_rows
 from ..kernels.sums import add_rows, side_by_side
 from ..solvers.families import FAMILIES
@@ -42,7 +42,6 @@ class Study:
             self.options.pop(name, None) for name in ("weights", "offset", "missing", "penalty")
         )
         refuse_tracers(door, "least_squares under vmap, with folds as weights", x, y, weights, offset)
-        check_aligned(x, y, weights, offset)
         if isinstance(candidates, Basis | dict) or not (candidates := list(candidates)):
             raise ValueError(
                 "candidates must be a list of bases or of (basis, penalty) pairs, with at least one."

@@ -11,8 +11,9 @@ from ..bases import Basis, Spline
 from ..bases._basis import check_basis, check_columns_limit
 from ..bases._frames import BSplineFrame
 from ..bases._knotted import KnotBasis
+from ..columns import as_numbers
 from ..dispatch import Array, cast, jitted, namespace, to_host
-from ..inputs import as_count, as_numbers, as_positive
+from ..inputs import as_count, as_positive
 from ..solvers.active_set import cone_weights
 from ..solvers.shapes import Shape, check_shape, frame_generators, read_shape
 from ..trees import Module, build, replace

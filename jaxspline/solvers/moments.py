@@ -9,8 +9,9 @@ import numpy as np
 from ..bases import Basis, CSpline, Polynomial
 from ..bases._basis import check_basis, check_columns_limit
 from ..bases._frames import BSplineFrame, FormulaFrame
+from ..columns import as_numbers, as_vector, check_aligned, check_lengths, read, snap
 from ..dispatch import Array, cast, constant, is_jax, is_traced, namespace
-from ..inputs import as_numbers, as_vector, check_lengths, live_extent, read, snap
+from ..inputs import live_extent
 from ..kernels.batching import in_batches
 from ..kernels.bsplines import blossom, windows
 from ..kernels.rows import sum_rows
@@ -105,6 +106,7 @@ def read_rows(x: Any, y: Any, weights: Any, basis: Basis) -> tuple[Array, Array,
     """The checks that hold under a trace too."""
     check_basis(basis)
     check_columns_limit(basis.columns_count)
+    check_aligned(x=x, y=y, weights=weights)
     x, y = snap(read("x", x), basis.boundary), as_numbers("y", y)
     y = as_vector("y", y) if x.ndim == 2 or y.ndim != 2 else y
     x, weights = (
