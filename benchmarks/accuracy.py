@@ -6,7 +6,9 @@ from problems import doppler
 
 import jaxspline as js
 
-SAMPLES, GRID = 60, np.linspace(0.02, 0.98, 200)
+SAMPLES = 60
+PILOTS = 10
+GRID = np.linspace(0.02, 0.98, 200)
 TRUTHS = {
     "smooth: line": lambda x: x,
     "smooth: sine": lambda x: np.sin(6 * x),
@@ -18,13 +20,28 @@ TRUTHS = {
     "fast: sin(50x)": lambda x: np.sin(50 * x),
     "fast: sin(200x)": lambda x: np.sin(200 * x),
 }
+# mgcv's k starts at 40, and doubles while that lowers its true error on the first samples by 1%.
+# Its adaptive smooth is slow, so it fits only those samples, with twice the columns, up to 320.
 MGCV = """
 suppressMessages(library(mgcv))
 x <- matrix(x, ncol = samples); y <- matrix(y, ncol = samples)
-result <- sapply(1:samples, function(k) {
-    fit <- gam(y ~ s(x, k = 40), method = "REML", data = data.frame(x = x[, k], y = y[, k]))
+curve <- function(sample, k, bs = "cr") {
+    fit <- bam(y ~ s(x, bs = bs, k = k), data = data.frame(x = x[, sample], y = y[, sample]))
     unlist(predict(fit, data.frame(x = grid), se.fit = TRUE))
-})
+}
+curves <- function(which, ...) suppressWarnings(sapply(which, curve, ...))
+error <- function(found) mean((found[seq_along(grid), ] - wanted)^2)
+k <- 40
+first <- curves(1:pilots, k)
+while (k < nrow(x)) {
+    more <- min(2 * k, nrow(x))
+    trial <- curves(1:pilots, more)
+    if (error(trial) > 0.99 * error(first)) break
+    k <- more
+    first <- trial
+}
+adaptive <- if (spiky) error(curves(1:pilots, min(2 * k, nrow(x) / 2, 320), "ad")) else NA
+result <- c(k, adaptive, first, curves((pilots + 1):samples, k))
 """
 
 
@@ -43,23 +60,41 @@ def covered(fits, wanted):
     )
 
 
+def describe(ratios):
+    mean = np.exp(np.log(ratios).mean())
+    return f"median {np.median(ratios):.3f}, geometric mean {mean:.3f}, worst {max(ratios):.3f}"
+
+
 def against_mgcv():
-    print("| truth | n | error over mgcv's | coverage | mgcv's |\n|---|---|---|---|---|")
-    ratios, smooth = [], []
+    print("| truth | n | mgcv's k | error over mgcv's | coverage | mgcv's | error over adaptive mgcv's |")
+    print("|---" * 7 + "|")
+    ratios = []
+    adaptive_ratios = []
+    smooth_coverage = []
     for name, truth in TRUTHS.items():
         for n in 100, 400, 1600:
             x, y, wanted = samples(truth, n)
             fits = [js.fit(*rows) for rows in zip(x, y, strict=True)]
-            result = run_r(MGCV, {"x": x, "y": y, "grid": GRID, "samples": SAMPLES})
-            curves, errors = result.reshape(SAMPLES, 2, -1).swapaxes(0, 1)
-            ratios.append(
-                np.mean([(fit(GRID) - wanted) ** 2 for fit in fits]) / np.mean((curves - wanted) ** 2)
-            )
-            coverage = covered(fits, wanted), np.mean(abs(curves - wanted) <= 1.96 * errors)
-            smooth += [coverage] * name.startswith("smooth")
-            print(f"| {name} | {n} | {ratios[-1]:.3f} | {coverage[0]:.1%} | {coverage[1]:.1%} |", flush=True)
-    print(f"\nError ratio: geometric mean {np.exp(np.log(ratios).mean()):.3f}, worst {max(ratios):.3f}")
-    print("Mean coverage on smooth truths: {:.1%}, and mgcv's {:.1%}\n".format(*np.mean(smooth, 0)))
+            errors = [np.mean((fit(GRID) - wanted) ** 2) for fit in fits]
+
+            is_spiky = name.startswith("spiky")
+            study = {"grid": GRID, "samples": SAMPLES, "pilots": PILOTS, "spiky": is_spiky}
+            k, adaptive_error, *found = run_r(MGCV, {"x": x, "y": y, "wanted": wanted} | study)
+            curves, se = np.reshape(found, (SAMPLES, 2, -1)).swapaxes(0, 1)
+
+            ratios.append(np.mean(errors) / np.mean((curves - wanted) ** 2))
+            coverage = covered(fits, wanted), np.mean(abs(curves - wanted) <= 1.96 * se)
+            if name.startswith("smooth"):
+                smooth_coverage.append(coverage)
+            adaptive = ""
+            if is_spiky:
+                adaptive_ratios.append(np.mean(errors[:PILOTS]) / adaptive_error)
+                adaptive = f"{adaptive_ratios[-1]:.2f}"
+            cells = [name, n, int(k), f"{ratios[-1]:.3f}", *(f"{share:.1%}" for share in coverage), adaptive]
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    print(f"\nError over mgcv's: {describe(ratios)}")
+    print(f"On spiky truths, over that of its adaptive smooth: {describe(adaptive_ratios)}")
+    print("Mean coverage on smooth truths: {:.1%}, and mgcv's {:.1%}\n".format(*np.mean(smooth_coverage, 0)))
 
 
 def monotone_bands():

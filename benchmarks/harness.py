@@ -14,6 +14,8 @@ import jax
 import numpy as np
 
 JOBS = {}
+# A call is repeated until its runs add up to this many seconds.
+SECONDS = 1
 
 
 def job(name, goal, *args):
@@ -40,12 +42,14 @@ class Contest:
     or a function that computes one off the clock.
 
     `reads` are the device arrays that the job must read, if its bandwidth is of interest.
+    `remark` turns our answer and a peer's into a few words for the table.
     """
 
     ours: Callable
     peers: dict
     agree: Callable
     reads: tuple = ()
+    remark: Callable | None = None
 
 
 @dataclass
@@ -61,7 +65,7 @@ class R:
         script = f"""
             invisible(suppressMessages({{ {self.setup} }}))
             times <- c()
-            while (length(times) < 2 && sum(times) < 20 || length(times) < 15 && sum(times) < 2) {{
+            while (length(times) < 2 && sum(times) < 20 || length(times) < 15 && sum(times) < {SECONDS}) {{
                 start <- Sys.time()
                 fit <- suppressWarnings({{ {self.timed} }})
                 times <- c(times, as.double(Sys.time() - start, units = "secs"))
@@ -99,7 +103,7 @@ def once(function):
 def warm(function, first):
     """The median of repeated calls. A call that took over 20 s is not repeated."""
     times = []
-    while first < 20 and (not times or (len(times) < 200 and sum(times) < 2)):
+    while first < 20 and (not times or (len(times) < 200 and sum(times) < SECONDS)):
         times.append(once(function)[0])
     return float(np.median(times or [first]))
 
@@ -122,6 +126,7 @@ def measure(name, with_r):
     contest, before = setup(), peak_megabytes()
     first, answer = once(contest.ours)
     memory, ours, peers = peak_megabytes() - before, warm(contest.ours, 0), {}
+    remarks = {}
     for peer, run in contest.peers.items():
         if isinstance(run, R):
             if not with_r:
@@ -134,6 +139,8 @@ def measure(name, with_r):
         if not contest.agree(answer, theirs):
             raise AssertionError(f"{name}: the answer of {peer} differs:\n{theirs}\nOurs is\n{answer}")
         peers[peer] = seconds
+        if contest.remark:
+            remarks[peer] = contest.remark(answer, theirs)
     return {
         "goal": goal,
         "bandwidth": bandwidth(contest.reads, ours),
@@ -141,4 +148,5 @@ def measure(name, with_r):
         "warm": ours,
         "memory": memory,
         "peers": peers,
+        "remarks": remarks,
     }

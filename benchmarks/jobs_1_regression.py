@@ -2,18 +2,28 @@
 
 import numpy as np
 from harness import Contest, R, close, job
-from problems import GRID, clamped, even_knots, noisy_sine
+from problems import GRID, clamped, even_knots, noisy_sine, quantile_knots
 from scipy import interpolate
 
 import jaxspline as js
 
 
-@job("evaluate a cubic, n=1e6, 200 knots", 4, 200)
-@job("evaluate a cubic, n=1e6, 20 knots", 10, 20)
-def evaluate(count):
-    x, coef = noisy_sine(10**6)[0], np.random.default_rng(1).standard_normal(count + 4)
-    spline = js.Spline(js.BSpline(knots=even_knots(count), boundary=(0, 1)), coef)
-    bspline = interpolate.BSpline(clamped(even_knots(count)), coef, 3)
+# Even knots spare us a search, and sorted x spares SciPy one. So these run from our best case to our worst.
+@job("evaluate a cubic, n=1,000, sorted x, 20 quantile knots", None, 1000, 20, True)
+@job("evaluate a cubic, n=1e6, sorted x, 200 quantile knots", None, 10**6, 200, True)
+@job("evaluate a cubic, n=1e6, sorted x, 20 quantile knots", None, 10**6, 20, True)
+@job("evaluate a cubic, n=1e6, shuffled x, 200 even knots", 4, 10**6, 200, False)
+@job("evaluate a cubic, n=1e6, shuffled x, 20 even knots", 10, 10**6, 20, False)
+def evaluate(n, count, is_worst):
+    x = noisy_sine(n)[0]
+    knots = even_knots(count)
+    if is_worst:
+        # Skewed, so that its quantiles are far from even.
+        x = np.sort(x**3)
+        knots = quantile_knots(x, count)
+    coef = np.random.default_rng(1).standard_normal(count + 4)
+    spline = js.Spline(js.BSpline(knots=knots, boundary=(0, 1)), coef)
+    bspline = interpolate.BSpline(clamped(knots), coef, 3)
     ppoly = interpolate.PPoly.from_spline(bspline)
     return Contest(
         lambda: spline(x),
@@ -22,9 +32,9 @@ def evaluate(count):
     )
 
 
-@job("fit, n=1e7, 20 knots", 6, 10**7, 20)
-@job("fit, n=1e6, 200 knots", 6, 10**6, 200)
-@job("fit, n=1e6, 20 knots", 6, 10**6, 20)
+@job("fit, n=1e7, shuffled x, 20 given even knots", 6, 10**7, 20)
+@job("fit, n=1e6, shuffled x, 200 given even knots", 6, 10**6, 200)
+@job("fit, n=1e6, shuffled x, 20 given even knots", 6, 10**6, 20)
 def fit(n, count):
     (x, y), knots = noisy_sine(n), even_knots(count)
 
@@ -34,6 +44,29 @@ def fit(n, count):
 
     basis = js.BSpline(knots=knots, boundary=(0, 1))
     return Contest(lambda: js.fit(x, y, basis).coef, {"SciPy make_lsq_spline": scipy_fit}, close(1e-9))
+
+
+@job("fit, n=1,000, sorted x, placing 20 quantile knots", None, 1000, 20, True)
+@job("fit, n=1e6, sorted x, placing 200 quantile knots", None, 10**6, 200, True)
+@job("fit, n=1e6, sorted x, placing 20 quantile knots", None, 10**6, 20, True)
+@job("fit, n=1e6, shuffled x, placing 20 quantile knots", None, 10**6, 20, False)
+def fit_and_place(n, count, is_sorted):
+    x, y = noisy_sine(n)
+    if is_sorted:
+        order = np.argsort(x)
+        x = x[order]
+        y = y[order]
+
+    def scipy_fit():
+        order = slice(None) if is_sorted else np.argsort(x)
+        ordered = x[order]
+        t = clamped(quantile_knots(ordered, count), ends=ordered[[0, -1]])
+        return interpolate.make_lsq_spline(ordered, y[order], t, method="norm-eq").c
+
+    def ours():
+        return js.fit(x, y, js.BSpline(n_knots=count)).coef
+
+    return Contest(ours, {"SciPy make_lsq_spline": scipy_fit}, close(1e-9))
 
 
 @job("I-spline matrix, 1e6 x 24", 3, "I")

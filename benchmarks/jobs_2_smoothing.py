@@ -5,7 +5,8 @@ from functools import partial
 import jax
 import numpy as np
 from harness import Contest, R, close, job
-from problems import GRID, clamped, even_knots, noisy_sine
+from peers import bam, mgcv_rust
+from problems import GRID, clamped, even_knots, noisy_sine, quantile_knots
 from scipy import interpolate
 
 import jaxspline as js
@@ -23,7 +24,7 @@ def cross_validation(n):
         splits = [(xs[fold != k], ys[fold != k], xs[fold == k], ys[fold == k]) for k in range(10)]
         scores = []
         for df in sizes:
-            t = clamped(np.interp(even_knots(df - 4) * (n - 1), np.arange(n), xs), ends=xs[[0, -1]])
+            t = clamped(quantile_knots(xs, df - 4), ends=xs[[0, -1]])
             fits = (
                 (interpolate.make_lsq_spline(a, b, t, method="norm-eq", check_finite=False), c, d)
                 for a, b, c, d in splits
@@ -37,27 +38,31 @@ def cross_validation(n):
     return Contest(ours, {"SciPy make_lsq_spline loop": scipy_loop}, close(1e-9))
 
 
-@job("REML smooth, 40 columns, n=1,000", 3, 1000)
-@job("REML smooth, 40 columns, n=1e6", 25, 10**6)
-def reml(n):
-    import mgcv_rust
-
+@job('fit(x, y, family="binomial"), n=1,000', None, 1000, "binomial")
+@job('fit(x, y, family="binomial"), n=1e6', None, 10**6, "binomial")
+@job("fit(x, y), n=1,000", None, 1000, "gaussian")
+@job("fit(x, y), n=1e6", None, 10**6, "gaussian")
+def default_fit(n, family):
     x, y = noisy_sine(n)
-    data, answer = {"x": x, "y": y, "grid": GRID}, "predict(fit, data.frame(x = grid))"
-
-    def rust(**options):
-        return lambda: partial(
-            mgcv_rust.Gam(k_default=40, **options).fit(x[:, None], y).predict, GRID[:, None]
-        )
-
-    peers = {
-        "mgcv bam": R("library(mgcv)", 'bam(y ~ s(x, bs = "cr", k = 40), discrete = TRUE)', answer, data),
-        "mgcv-rust, discrete": rust(method="fREML", discrete=True),
-        "mgcv-rust": rust(method="REML"),
-    }
+    if family == "binomial":
+        y = 1.0 * (np.random.default_rng(1).logistic(size=n) < 2 * np.sin(6 * x))
+    # We start from 47 columns, and check whether they are enough. The peers are told that they are.
+    model = [x], y, 47, family, [GRID]
     return Contest(
-        lambda: partial(js.fit(x, y, js.Natural(df=40), penalty=js.Smooth()), GRID), peers, close(5e-3)
+        lambda: partial(js.fit(x, y, family=family), GRID), bam(*model) | mgcv_rust(*model), close(5e-3)
     )
+
+
+@job("REML smooth on a given Natural(df=40), n=1,000", 3, 1000)
+@job("REML smooth on a given Natural(df=40), n=1e6", 25, 10**6)
+def reml(n):
+    x, y = noisy_sine(n)
+    model = [x], y, 40, "gaussian", [GRID]
+
+    def ours():
+        return partial(js.fit(x, y, js.Natural(df=40), penalty=js.Smooth()), GRID)
+
+    return Contest(ours, bam(*model) | mgcv_rust(*model), close(5e-3))
 
 
 @job("smoothing spline, n=1e5, given lam", 2)
@@ -109,6 +114,7 @@ def series():
     def scipy_loop():
         order = np.argsort(x, axis=1)
         pairs = zip(np.take_along_axis(x, order, 1), np.take_along_axis(y, order, 1), strict=True)
-        return np.array([interpolate.make_lsq_spline(a, b, t, check_finite=False).c for a, b in pairs])
+        fit = partial(interpolate.make_lsq_spline, t=t, method="norm-eq", check_finite=False)
+        return np.array([fit(*pair).c for pair in pairs])
 
     return Contest(ours, {"SciPy make_lsq_spline loop": scipy_loop}, close(1e-8))

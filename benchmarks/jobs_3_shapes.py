@@ -57,38 +57,74 @@ def monotone_smooth(n):
     return Contest(ours, {"R scam": peer}, close(3 / n**0.5))
 
 
-def dense_loop(x, y, basis, loss, optimizer, steps):
-    """The loop that one would write by hand, with its design matrix built off the clock."""
-    with jax.enable_x64(True):
-        design, y = jnp.asarray(basis(x)), jnp.asarray(y)
+def optax_loop(objective, optimizer, columns):
+    """The loop that one would write by hand, as a function of the objective's data and the count of steps."""
 
     @jax.jit
-    def loop(design, y):
+    def loop(data, steps):
         def step(_, state):
-            changes, memory = optimizer.update(
-                jax.grad(lambda c: loss(design @ c, y).mean())(state[0]), state[1]
-            )
-            return state[0] + changes, memory
+            coef, memory = state
+            changes, memory = optimizer.update(jax.grad(objective)(coef, *data), memory)
+            return coef + changes, memory
 
-        start = jnp.zeros(design.shape[1])
+        start = jnp.zeros(columns)
         return jax.lax.fori_loop(0, steps, step, (start, optimizer.init(start)))[0]
 
-    def run():
+    def run(data, steps):
         with jax.enable_x64(True):
-            return basis(GRID) @ np.asarray(loop(design, y))
+            return np.asarray(loop(data, steps))
 
     return run
 
 
-@job("200 Adam steps of a quantile loss, 50 columns, n=1e6", 2, js.Quantile(0.7), 50, 200)
-@job("1,000 Adam steps of squared loss, 20 columns, n=1e6", 50, "squared", 20, 1000)
-def adam(loss, columns, steps):
-    (x, y), basis = noisy_ramp(10**6), js.BSpline(knots=even_knots(columns - 4), boundary=(0, 1))
+def on_gram(coef, gram, rhs):
+    return coef @ (gram @ coef - 2 * rhs)
+
+
+@job("Adam on a quantile loss, up to 200 steps, 50 columns, n=1e6", 2, 10**6, js.Quantile(0.7), 50, 200)
+@job("Adam on squared loss, up to 1,000 steps, 20 columns, n=1e6", None, 10**6, "squared", 20, 1000)
+def adam(n, loss, columns, steps):
+    """Each side starts from x and y. The peers stop at the step at which we stopped."""
+    x, y = noisy_ramp(n)
+    basis = js.BSpline(knots=even_knots(columns - 4), boundary=(0, 1))
     optimizer = optax.adam(optax.cosine_decay_schedule(0.05, steps))
     warnings.simplefilter("ignore", js.ConvergenceWarning)
+    taken = steps
 
     def ours():
-        return js.fit_gradient(x, y, basis, loss=loss, optimizer=optimizer, steps=steps, init="cold")(GRID)
+        nonlocal taken
+        fit = js.fit_gradient(x, y, basis, loss=loss, optimizer=optimizer, steps=steps, init="cold")
+        taken = len(fit.history)
+        return partial(fit, GRID)
 
-    peer = dense_loop(x, y, basis, optax.squared_error if loss == "squared" else loss, optimizer, steps)
-    return Contest(ours, {"jitted Optax loop": peer}, close(1e-2))
+    def as_gram(design):
+        return (design.T @ design).toarray() / n, y @ design / n
+
+    def as_dense(design):
+        return design.toarray(), y
+
+    def on_dense(coef, design, y):
+        return loss(design @ coef, y).mean()
+
+    def as_band(design):
+        return design.indices[::4], design.data.reshape(n, 4), y
+
+    def on_band(coef, first, values, y):
+        windows = jnp.stack([coef[k : columns - 3 + k] for k in range(4)], axis=1)
+        return loss((windows[first] * values).sum(1), y).mean()
+
+    def peer(prepare, objective):
+        loop = optax_loop(objective, optimizer, columns)
+
+        def run():
+            design = interpolate.BSpline.design_matrix(x, clamped(basis.knots), 3, extrapolate=True)
+            coef = loop(prepare(design), taken)
+            return lambda: basis(GRID) @ coef
+
+        return run
+
+    if loss == "squared":
+        peers = {"Optax loop on SciPy's Gram matrix": peer(as_gram, on_gram)}
+    else:
+        peers = {"Optax loop, dense": peer(as_dense, on_dense), "Optax loop, banded": peer(as_band, on_band)}
+    return Contest(ours, peers, close(1e-2), remark=lambda *_: f"each took {taken}")

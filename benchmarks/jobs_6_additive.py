@@ -3,7 +3,8 @@
 from functools import partial
 
 import numpy as np
-from harness import Contest, R, close, job
+from harness import Contest, close, job
+from peers import MANY_ROWS, bam, mgcv_rust
 
 import jaxspline as js
 
@@ -20,35 +21,19 @@ def five_columns(n, family):
 @job("additive, binomial, n=1e6", 4, 10**6, "binomial")
 @job("additive, Gaussian, n=1e6", 10, 10**6, "gaussian")
 def additive(n, family):
-    import mgcv_rust
-
-    (x, y), names = five_columns(n, family), [f"x{k}" for k in range(5)]
-    data, terms = (
-        dict(zip(names, x, strict=True)),
-        dict.fromkeys(names, js.Term(js.Natural(df=20), penalty=js.Smooth())),
-    )
-    formula = "y ~ " + " + ".join(f's({name}, bs = "cr", k = 20)' for name in names)
-    rows = np.ascontiguousarray(x.T) if n < 10**7 else None
-
-    def rust(**options):
-        return lambda: partial(
-            mgcv_rust.Gam(k_default=20, family=family, **options).fit(rows, y).predict, rows[:50]
-        )
-
-    peers = {
-        "mgcv bam": R(
-            "library(mgcv)",
-            f"bam({formula}, {family}(), discrete = TRUE)",
-            "fitted(fit)[1:50]",
-            data | {"y": y},
-        ),
-        "mgcv-rust, discrete": rust(method="fREML", discrete=True),
-        "mgcv-rust": rust(method="REML"),
-    }
+    x, y = five_columns(n, family)
+    data = {f"x{index}": column for index, column in enumerate(x)}
+    terms = dict.fromkeys(data, js.Term(js.Natural(df=20), penalty=js.Smooth()))
+    model = x, y, 20, family, x[:, :50]
+    peers = {}
+    if n < 10**7:
+        peers |= bam(*model)
+    # On many rows it is slower than bam.
+    if n < MANY_ROWS:
+        peers |= mgcv_rust(*model)
 
     def ours():
-        return partial(
-            js.fit_additive(data, y, terms, family=family), {name: data[name][:50] for name in names}
-        )
+        fit = js.fit_additive(data, y, terms, family=family)
+        return partial(fit, {name: column[:50] for name, column in data.items()})
 
-    return Contest(ours, peers if n < 10**7 else {}, close(2e-2))
+    return Contest(ours, peers, close(2e-2))

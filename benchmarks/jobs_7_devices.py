@@ -90,16 +90,15 @@ def cross_validation():
     return Contest(lambda: js.cross_validate(x, y, bases).scores, {}, close(0), reads=(x, y))
 
 
-@job("stream of 1e8 rows, in batches of 1e6", 0.7)
-def stream():
-    x, y = noisy_sine(10**6)
-    whole = []
-
-    def in_memory():
-        whole[:] = whole or [np.tile(x, 100), np.tile(y, 100)]
-        return js.fit(*whole, BASIS)(GRID)
+@job("stream of 1e8 rows, in batches of 1e6", 0.7, 100)
+def stream(count):
+    # Each batch has memory of its own, so that none is still in a cache when its turn comes.
+    x, y = (np.tile(column, (count, 1)) for column in noisy_sine(10**6))
 
     def ours():
-        return js.fit_moments(sum(js.moments(x, y, BASIS) for _ in range(100)))(GRID)
+        return js.fit_moments(sum(js.moments(*batch, BASIS) for batch in zip(x, y, strict=True)))(GRID)
+
+    def in_memory():
+        return js.fit(x.ravel(), y.ravel(), BASIS)(GRID)
 
     return Contest(ours, {"jaxspline, all in memory": in_memory}, close(1e-9))

@@ -17,6 +17,13 @@ def even_knots(count):
     return np.arange(1, count + 1) / (count + 1)
 
 
+def quantile_knots(ordered, count):
+    """At the quantiles of x that are already sorted."""
+    at = even_knots(count) * (len(ordered) - 1)
+    below = at.astype(int)
+    return ordered[below] + (at - below) * (ordered[below + 1] - ordered[below])
+
+
 def clamped(knots, degree=3, ends=(0.0, 1.0)):
     return np.r_[[ends[0]] * (degree + 1), knots, [ends[1]] * (degree + 1)]
 
@@ -27,6 +34,6 @@ def doppler(x):
     return 7 * values / values.std()
 
 
-def example_data(name):
+def example_data(name, *columns):
     path = Path(__file__).parent.parent / "examples" / "data" / f"{name}.csv"
-    return np.loadtxt(path, delimiter=",", skiprows=1, unpack=True)
+    return np.loadtxt(path, delimiter=",", skiprows=1, usecols=columns or None, unpack=True)

@@ -26,6 +26,8 @@ def row(name, result):
     )
     goal = f"{result['goal']}x" if result["goal"] else ""
     share = f" ({result['bandwidth']:.0%} of a copy's bandwidth)" if result["bandwidth"] else ""
+    if fastest in result["remarks"]:
+        name += f" ({result['remarks'][fastest]})"
     cells = [
         name + share,
         duration(result["warm"]),

@@ -22,7 +22,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 from harness import close, duration, once
-from problems import clamped
+from problems import clamped, quantile_knots
 from scipy import interpolate
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
@@ -53,7 +53,7 @@ def rows(kind, n):
 def scipy_fit(x, y, w, degree, count):
     order = slice(None) if (x[1:] >= x[:-1]).all() else np.argsort(x)
     x, y, w = x[order], y[order], None if w is None else np.sqrt(w[order])
-    knots = np.interp(np.arange(1, count + 1) / (count + 1) * (len(x) - 1), np.arange(len(x)), x)
+    knots = quantile_knots(x, count)
     t, method = clamped(knots, degree, x[[0, -1]]), "norm-eq" if (x[1:] > x[:-1]).all() else "qr"
     return interpolate.make_lsq_spline(x, y, t, degree, w, method=method)
 
@@ -64,6 +64,8 @@ def calls(x, y, w, degree, count, way):
     basis = js.BSpline(degree, n_knots=count)
     fit, spline = js.fit(x, y, basis, weights=w), scipy_fit(x, y, w, degree, count)
     pieces, cov, point = interpolate.PPoly.from_spline(spline), fit.cov, float(np.median(x))
+    # Our spline keeps its table between calls, so SciPy's is built off the clock too.
+    antiderivative = pieces.antiderivative()
 
     def design():
         return interpolate.BSpline.design_matrix(x, spline.t, degree, extrapolate=True)
@@ -89,7 +91,7 @@ def calls(x, y, w, degree, count, way):
     yield (
         "integral",
         lambda: fit.spline.integral(point, xs),
-        lambda: (f := pieces.antiderivative())(x) - f(point),
+        lambda: antiderivative(x) - antiderivative(point),
     )
     yield "se", lambda: fit.se(xs), scipy_se
     yield "interval", lambda: fit.interval(xs), scipy_interval
