@@ -23,7 +23,7 @@ def holds_labels(argument: str, data: Any) -> bool:
 
 
 def read_factor(
-    argument: str, data: Any, levels: tuple[Level, ...] | None = None, most: int = MAX_LEVELS
+    argument: str, data: Any, levels: tuple[Level, ...] | None = None, most: int | None = MAX_LEVELS
 ) -> tuple[Array, tuple[Level, ...]]:
     """The index of each row's level, or NaN for a null, and the levels: by default, those that it holds."""
     cells = unwrap(argument, data, object)
@@ -34,13 +34,13 @@ def read_factor(
         distinct, index = _distinct(argument, cells)
         labels = [None if is_missing(item) else plain(item) for item in distinct]
         present = {label: item for label, item in zip(labels, distinct, strict=True) if label is not None}
-        if len(present) > most:
+        if most is not None and len(present) > most:
             raise ValueError(
                 f"{argument} has {len(present):,} levels, past the limit of {most:,}. Merge some."
             )
         if levels is None:
             levels = _in_order(present, cells.categories)
-        codes = {level: code for code, level in enumerate(levels)}
+        codes: dict[Level | None, int] = {level: code for code, level in enumerate(levels)}
         unseen = present.keys() - codes.keys()
         if unseen:
             raise ValueError(

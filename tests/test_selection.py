@@ -1,12 +1,14 @@
 """`cross_validate` and `select`, against plain loops of refits."""
 
+import tracemalloc
 import warnings
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from common import R_W, R_X, R_Y, U, Y, close
-from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
+from common import R_W, R_X, R_Y, U, Y, close, noisy
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut, ShuffleSplit, TimeSeriesSplit
 
 import jaxspline as js
 
@@ -72,7 +74,6 @@ def test_splitters(splitter):
     [
         (js.fit, {"shape": "increasing"}, 1e-9),
         (js.fit_gradient, {"shape": "increasing"}, 1e-5),
-        (js.fit_gradient, {"loss": "huber"}, 1e-5),
     ],
 )
 def test_shaped_and_gradient_fits(fitter, options, tolerance):
@@ -173,3 +174,130 @@ def test_a_candidate_that_cannot_be_fitted_is_reported():
 def test_bad_folds(options, message):
     with pytest.raises(ValueError, match=message):
         js.cross_validate(U, Y, SIZES, **options)
+
+
+def test_groups_stay_whole():
+    sites = np.array([f"Site {row * 7 % 11}" for row in range(200)])
+    wanted = by_loop(R_X, R_Y, SIZES, list(GroupKFold(3).split(R_X, groups=sites)))
+    close(js.cross_validate(R_X, R_Y, SIZES, folds=GroupKFold(3), groups=sites).scores, wanted, 1e-9)
+    wanted = by_loop(R_X, R_Y, SIZES, splits_of(sites))
+    for folds in "loo", 11, LeaveOneGroupOut():
+        close(js.cross_validate(R_X, R_Y, SIZES, folds=folds, groups=sites).scores, wanted, 1e-9)
+    with pytest.raises(ValueError, match="more than the 11 groups"):
+        js.cross_validate(R_X, R_Y, SIZES, folds=12, groups=sites)
+    with pytest.raises(ValueError, match="groups= goes with"):
+        js.cross_validate(R_X, R_Y, SIZES, folds=LABELS, groups=sites)
+
+
+def test_many_groups_equal_a_loop():
+    labels = np.arange(200) % 150
+    bases = [js.Natural(df=5), js.Fourier(3, 12), (js.BSpline(df=12), js.Smooth(0.1))]
+    cv = js.cross_validate(R_X, R_Y, bases, folds=labels, weights=R_W)
+    close(cv.scores, by_loop(R_X, R_Y, bases, splits_of(labels), R_W), 1e-9)
+    assert cv.fold_scores.shape == (3, 150)
+
+
+def test_many_groups_take_linear_memory_or_are_refused():
+    x, y = noisy(5000)
+    bases = [js.Natural(df=5)]
+    wanted = js.cross_validate(x, y, bases, folds="loo").scores
+    rows = np.arange(5000)
+    tracemalloc.start()
+    try:
+        close(js.cross_validate(x, y, bases, folds=rows).scores, wanted, 1e-9)
+        assert tracemalloc.get_traced_memory()[1] < 8 * 5000**2 / 4
+    finally:
+        tracemalloc.stop()
+    for options in {"family": "binomial"}, {"knots_per_fold": True}:
+        with pytest.raises(ValueError, match="limited to 1,000 folds"):
+            js.cross_validate(x, y > 0, bases, folds=rows, **options)
+    with pytest.raises(ValueError, match="limit of 1 GiB"):
+        js.cross_validate(x, y, [js.BSpline(df=3000)], folds=rows)
+    with pytest.raises(ValueError, match="limit of 10,000 splits"):
+        js.cross_validate(x, y, bases, folds=ShuffleSplit(10_001))
+
+
+def test_huber_scores_every_candidate_by_one_delta():
+    x, y = noisy(200)
+    y[::20] += 1000
+    bases = [js.Polynomial(1), js.ISpline(df=6)]
+
+    def scores(loss, bases):
+        return js.cross_validate(x, y, bases, folds=LABELS, fitter=js.fit_gradient, loss=loss).scores
+
+    both = scores("huber", bases)
+    close(scores(js.Huber(), bases[1:]), both[1:], 1e-12)
+    np.testing.assert_allclose(both, scores(js.Huber(1.345 * 0.3), bases), rtol=0.2)
+    assert both[1] < both[0]
+
+
+def test_a_partial_fitter_is_its_fitter(monkeypatch):
+    wanted = js.cross_validate(R_X, R_Y, SIZES, folds=LABELS, weights=R_W).scores
+    monkeypatch.delattr("jaxspline.fitting.study.Study.refit_splits")
+    fitter = partial(js.fit, weights=R_W, family="gamma")
+    close(js.cross_validate(R_X, R_Y, SIZES, folds=LABELS, fitter=fitter, family="gaussian").scores, wanted)
+
+
+def unit_cases():
+    stops_early = pytest.mark.xfail(
+        strict=True, reason="IRLS stops at an absolute gain if the scale is known."
+    )
+    for how in {"folds": 3}, {"by": "aic"}, {"by": "bic"}, {"by": "gcv"}, {"by": "loocv"}:
+        for family in "gaussian", "gamma":
+            yield pytest.param(how, family, ["x", "y", "weights"], id=f"{how}-{family}")
+        for family, scaled in ("poisson", ["y", "weights"]), ("binomial", ["weights"]):
+            yield pytest.param(how, family, ["x"], id=f"{how}-{family}")
+            # More counts or trials are more evidence, which AIC and BIC rightly heed.
+            if how.get("by") not in ("aic", "bic"):
+                yield pytest.param(how, family, scaled, id=f"{how}-{family}-sizes", marks=stops_early)
+
+
+@pytest.mark.filterwarnings("ignore::jaxspline.ResponseWarning")
+@pytest.mark.parametrize(("how", "family", "scaled"), list(unit_cases()))
+def test_the_choice_does_not_depend_on_units(how, family, scaled):
+    rows = 16 if how.get("by") == "loocv" else 120
+    rng = np.random.default_rng(1)
+    x = np.linspace(0, 1, rows)
+    eta = 8 * (x - 0.5) ** 2
+    y = {
+        "gaussian": rng.normal(eta, 0.1),
+        "gamma": rng.gamma(50, np.exp(eta) / 50),
+        "poisson": rng.poisson(20 * np.exp(eta)),
+        "binomial": rng.binomial(100, 1 / (1 + np.exp(-eta))) / 100,
+    }[family]
+    data = {"x": x, "y": y, "weights": np.full(rows, 100.0 if family == "binomial" else 1.0)}
+    door = js.select if "by" in how else js.cross_validate
+    bases = [js.Natural(df=df) for df in (2, 5)]
+    wanted = door(**data, candidates=bases, family=family, **how)
+    assert wanted.best_index == 1
+    for name in scaled:
+        for unit in 1e-12, 1e12:
+            chosen = door(**data | {name: unit * data[name]}, candidates=bases, family=family, **how)
+            assert chosen.best_index == 1, (name, unit)
+            compare = np.subtract if how.get("by") in ("aic", "bic") else np.divide
+            np.testing.assert_allclose(compare(*chosen.scores), compare(*wanted.scores), rtol=1e-5)
+
+
+def test_gcv_with_large_y_and_small_weights():
+    chosen = js.select(R_X, 1e12 * R_Y, SIZES, by="gcv", weights=1e-24 * R_W)
+    assert chosen.best_index == js.select(R_X, R_Y, SIZES, by="gcv", weights=R_W).best_index > 0
+
+
+def test_anova_has_the_headings_of_r():
+    x = np.arange(1, 9)
+    y = np.array([1, 0, 3, 2, 5, 4, 8, 9])
+
+    def lines(y, family):
+        fits = [js.fit(x, y, js.Polynomial(degree), family=family) for degree in (1, 2)]
+        return [" ".join(line.split()) for line in js.anova(*fits).summary().splitlines()]
+
+    counts = lines(y, "poisson")
+    assert counts[0] == "Resid. Df Resid. Dev Df Deviance Pr(>Chi)"
+    close(np.array(counts[2].split(), float), [2, 5, 4.0484, 1, 0.24923, 0.6176], 1e-4)
+    assert lines(y + 1, "gamma")[0] == "Resid. Df Resid. Dev Df Deviance F Pr(>F)"
+    assert lines(y, "gaussian")[0] == "Res.Df RSS Df Sum of Sq F Pr(>F)"
+
+
+def test_the_summary_of_a_quantile_fit_has_no_sums_of_squares():
+    summary = js.fit_gradient(R_X, R_Y, js.ISpline(df=6), loss=js.Quantile(0.95)).summary()
+    assert summary.endswith("Loss: Quantile(0.95)")

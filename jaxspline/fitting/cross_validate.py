@@ -1,6 +1,6 @@
 """`cross_validate` and `select`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -9,17 +9,15 @@ from ..dispatch import cast, double_precision, to_host
 from ..inputs import check_choice
 from ..solvers.moments import takes_rows_outside
 from ..solvers.penalties import Lasso
+from ..trees import replace
 from .closed_form import REFINE_PAST, residuals
 from .errors import unit_errors
 from .fit import default_penalty, fit
 from .progress import progress
 from .selection import Selection, Tally
 from .shared_pass import SharedPass
-from .splits import Round, read_folds
+from .splits import MOST_PASSES, Partition, Round, Splits, check_passes, read_folds
 from .study import Study
-
-# Leaving out one row at a time by refitting costs n fits a candidate.
-MOST_REFITS = 1000
 
 
 def cross_validate(
@@ -28,6 +26,7 @@ def cross_validate(
     candidates: Any,
     *,
     folds: Any = 10,
+    groups: Any = None,
     repeats: int = 1,
     seed: int = 0,
     knots_per_fold: bool = False,
@@ -44,10 +43,12 @@ def cross_validate(
         y: The response.
         candidates: Bases, or `(basis, penalty)` pairs. For `fit_additive`, dicts of terms.
         folds: A count, "loo", a label for each row, a scikit-learn splitter, or (train, test) index pairs.
+        groups: A label for each row or, for `fit_additive`, a column's name. A count of folds then keeps each
+            group whole, "loo" leaves out a group at a time, and a splitter such as `GroupKFold` gets them.
         repeats: How many times to draw random folds.
         seed: For random folds.
         knots_per_fold: Place knots and boundary on each training set, as R does, and not on all rows.
-        fitter: `fit`, `fit_gradient`, `fit_knots` or `fit_additive`.
+        fitter: `fit`, `fit_gradient`, `fit_knots` or `fit_additive`, or a `functools.partial` of one.
         **options: For the fitter, such as `weights`, `shape` or `family`.
 
     Example:
@@ -57,13 +58,14 @@ def cross_validate(
         Polynomial(degree=2)
     """
     study = Study("cross_validate", x, y, candidates, fitter, options)
+    folds = study.beside_rows("folds", folds)
+    groups = study.beside_rows("groups", groups)
+    rounds = read_folds(folds, groups, repeats, seed, study.rows.y, study.rows.kept)
     bases = study.placed_on(study.rows)
-    if isinstance(folds, str) and folds == "loo" and repeats == 1:
-        learns = (_learns_lam(*candidate) for candidate in study.candidates)
-        if _is_linear(study) and not knots_per_fold and not (study.n <= MOST_REFITS and any(learns)):
+    if isinstance(folds, str) and groups is None:
+        learns = any(_learns_lam(*candidate) for candidate in study.candidates)
+        if _is_linear(study) and not knots_per_fold and not (learns and study.n <= MOST_PASSES):
             return _by_leverage(study, bases)
-        _check_refits(study)
-    rounds = read_folds(folds, repeats, seed, study.rows.y, study.rows.kept)
     return _by_folds(study, bases, rounds, repeats, knots_per_fold)
 
 
@@ -92,20 +94,18 @@ def select(
     if by == "loocv" and _is_linear(study):
         return _by_leverage(study, bases)
     if by == "loocv":
-        _check_refits(study)
-        return _by_folds(study, bases, [Round.partition(np.arange(study.n), study.n)], 1, False)
-    shared, (scores, edf) = (
-        SharedPass(study.rows, study.shareable(bases)),
-        np.full((2, len(study.candidates)), np.inf),
-    )
+        return _by_folds(study, bases, [Partition.of(np.arange(study.n), study.n)], 1, False)
+    shared = SharedPass(study.rows, study.shareable(bases))
+    scores, edf = np.full((2, len(study.candidates)), np.inf)
     fits = {}
     for index in progress(bases, "select"):
-        if fitted := study.attempt(index, study.fit, index, bases[index], study.rows, shared):
-            fits[index], scores[index], edf[index] = (
-                fitted,
-                np.inf if fitted.saturated else getattr(fitted, by),
-                fitted.edf,
-            )
+        fitted = study.attempt(index, study.fit, index, bases[index], study.rows, shared)
+        if fitted is None:
+            continue
+        fits[index] = fitted
+        edf[index] = fitted.edf
+        if not fitted.saturated:
+            scores[index] = _criterion(study, fitted, by)
 
     def chosen(index: int) -> Any:
         # A cheap fit is made again, so that its warnings reach the user.
@@ -114,18 +114,27 @@ def select(
     return Selection.of(study, by.upper(), scores, edf, chosen)
 
 
+def _criterion(study: Study, fitted: Any, by: str) -> float:
+    if study.family == "gamma":
+        # As in R, its likelihood counts a row `weight` times, which would let their units make the choice.
+        loglik = fitted.scores.loglik / study.mean_weight
+        fitted = replace(fitted, scores=fitted.scores._replace(loglik=loglik))
+    return getattr(fitted, by)
+
+
 def _by_folds(
     study: Study, bases: dict[int, Any], rounds: list[Round], repeats: int, knots_per_fold: bool
 ) -> Selection:
-    if knots_per_fold:
-        rounds = [single for round_ in rounds for single in round_.one_by_one()]
-    results, shared = [], None
+    results = []
+    shared = None
     for round_ in progress(rounds, "folds") if len(rounds) > 1 else rounds:
-        placed = study.placed_on(study.rows.where(round_.train[0][round_.group])) if knots_per_fold else bases
-        shared = SharedPass(study.rows, study.shareable(placed), round_.group, round_.train.shape[1])
-        results.append(_score_round(study, placed, round_, shared))
+        if knots_per_fold:
+            results += _score_with_own_knots(study, round_)
+        else:
+            shared = SharedPass(study.rows, study.shareable(bases), round_.group, round_.groups)
+            results.append(_score_round(study, bases, round_, shared))
     loss, edf, weight = (np.concatenate(part, axis=-1) for part in zip(*results, strict=True))
-    tally, shared = Tally(loss, weight, edf.mean(1), repeats), None if knots_per_fold else shared
+    tally = Tally(loss, weight, edf.mean(1), repeats)
     return Selection.of(
         study,
         "CV error",
@@ -136,27 +145,47 @@ def _by_folds(
     )
 
 
+def _score_with_own_knots(study: Study, round_: Round) -> Iterator[tuple[np.ndarray, ...]]:
+    check_passes(round_.splits)
+    for split in progress(range(round_.splits), "folds"):
+        train, test = round_.masks(split)
+        single = Splits.single(train, test)
+        bases = study.placed_on(study.rows.where(train))
+        shared = SharedPass(study.rows, study.shareable(bases), single.group, single.groups)
+        yield _score_round(study, bases, single, shared)
+
+
 def _score_round(
     study: Study, bases: dict[int, Any], round_: Round, shared: SharedPass
 ) -> tuple[np.ndarray, ...]:
     """The loss and the edf, by candidate and split, and the weight that each split tests on."""
-    counts, weights = study.group_totals(round_.group, round_.train.shape[1])
-    (loss, edf), pending = np.full((2, len(study.candidates), len(round_.train)), np.inf), dict(bases)
+    counts, weights = study.group_totals(round_.group, round_.groups)
+    training_rows, _ = round_.totals(counts)
+    _, test_weights = round_.totals(weights)
+    loss, edf = np.full((2, len(study.candidates), round_.splits), np.inf)
     penalties = {
         index: study.candidates[index].penalty
         for index in shared.bases
         if _solves_from_sums(study, shared, index)
     }
-    floor = study.spread() * (round_.test @ weights).sum() / REFINE_PAST
+    if len(penalties) < len(bases):
+        check_passes(round_.splits)
+    # Sums cannot resolve a nearly exact or nearly singular fit. Those are made again from the rows.
+    floor = study.spread * test_weights.sum() / REFINE_PAST
+    unsolved = {index: np.arange(round_.splits) for index in bases}
     for index, result in shared.held_out(penalties, study.shape, round_, counts):
-        # Sums cannot resolve a nearly exact or nearly singular fit. Those are made again from the rows.
-        if result.loss.sum() > floor and (result.condition < REFINE_PAST).all() and result.converged.all():
-            loss[index], edf[index] = result.loss, result.edf
-            del pending[index]
+        solved = (result.condition < REFINE_PAST) & result.converged
+        if result.loss[solved].sum() > floor:
+            loss[index] = result.loss
+            edf[index] = result.edf
+            unsolved[index] = np.flatnonzero(~solved)
+    pending = {index: splits for index, splits in unsolved.items() if len(splits)}
+    check_passes(max(map(len, pending.values()), default=0))
     for index in progress(pending, "candidates") if pending else ():
-        if scored := study.attempt(index, study.refit_splits, index, pending[index], round_):
-            loss[index], edf[index] = scored
-    return np.where(edf < round_.train @ counts - 1e-6, loss, np.inf), edf, round_.test @ weights
+        splits = pending[index]
+        scored = study.attempt(index, study.refit_splits, index, bases[index], round_, splits)
+        loss[index, splits], edf[index, splits] = (np.inf, np.inf) if scored is None else scored
+    return np.where(edf < training_rows - 1e-6, loss, np.inf), edf, test_weights
 
 
 def _solves_from_sums(study: Study, shared: SharedPass, index: int) -> bool:
@@ -173,14 +202,6 @@ def _is_linear(study: Study) -> bool:
 def _learns_lam(basis: Any, penalty: Any) -> bool:
     penalty = default_penalty(basis, penalty)
     return penalty is not None and penalty.lam is None
-
-
-def _check_refits(study: Study) -> None:
-    if study.n > MOST_REFITS:
-        raise ValueError(
-            f"Leave-one-out has no shortcut for these fits, and refitting is limited to {MOST_REFITS:,} "
-            f"rows; there are {study.n:,}. Use cross_validate with folds=10."
-        )
 
 
 def _by_leverage(study: Study, bases: dict[int, Any]) -> Selection:

@@ -81,7 +81,7 @@ def _is_factor(data: Any, name: Name) -> bool:
     if unwrap(argument, values).categories is not None:
         return True
     # Numbers that a few bad cells have made text are not labels. Reading them as numbers names such a cell.
-    _, levels = read_factor(argument, values, most=len(values))
+    _, levels = read_factor(argument, values, most=None)
     words = sum(isinstance(level, str) and not spells_number(level) for level in levels)
     return not 0 < words < _STRAY_WORDS * len(levels)
 

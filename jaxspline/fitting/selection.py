@@ -13,6 +13,9 @@ from .summary import Text, table
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# Scores that differ by less than this share are tied.
+_TIE = 1e-10
+
 
 class Tally(NamedTuple):
     """Held-out results: `loss` has shape (candidates, folds), `weight` (folds,), and `edf` (candidates,)."""
@@ -47,7 +50,7 @@ class Selection:
     Attributes:
         criterion: What the scores are.
         names: Each candidate, as text.
-        scores: For cross-validation, the weighted mean held-out squared error or deviance over all rows.
+        scores: For cross-validation, the weighted mean held-out squared error, deviance or loss.
         edf: Each candidate's effective degrees of freedom; for k folds, the mean over them.
         best: The candidate at `best_index`, fitted to all the rows.
     """
@@ -83,11 +86,12 @@ class Selection:
                 min(np.flatnonzero(scores <= within), key=lambda i: (edf[i].round(6), sizes[i], scores[i]))
             )
 
-        rounding = 0 if criterion in ("AIC", "BIC") else 1e-20 * study.spread()
-        index, one_se = simplest(scores.min() + 1e-10 * abs(scores.min()) + rounding), None
+        margin = _margin(study, criterion, scores.min())
+        index = simplest(scores.min() + margin)
         best = refit(index)
+        one_se = None
         if tally is not None:
-            simple = simplest(scores[index] + tally.se()[index] + rounding)
+            simple = simplest(scores[index] + tally.se()[index] + margin)
             one_se = simple, best if simple == index else refit(simple)
         return cls(criterion, study.names, scores, edf, index, best, tally, one_se)
 
@@ -139,3 +143,13 @@ class Selection:
                 f'{self.criterion} has no folds, and so no standard error. Use by="loocv" or cross_validate.'
             )
         return self._tally, self._one_se
+
+
+def _margin(study: Study, criterion: str, least: float) -> float:
+    """How far above the least score another ties with it, whatever the units of y and the weights."""
+    if criterion in ("AIC", "BIC"):
+        # They hold n log(RSS), so units shift them and do not scale them.
+        return _TIE * study.n
+    if criterion == "GCV":
+        return _TIE * least + study.rounding * study.mean_weight
+    return _TIE * abs(least) + study.rounding

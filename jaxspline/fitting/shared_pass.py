@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from ..bases import Basis
 from ..bases._frames import BSplineFrame
-from ..dispatch import Array, bucket, layout, pad, stack
+from ..dispatch import Array, bucket, is_jax, layout, pad, stack
 from ..inputs import Rows
 from ..kernels.rows import sum_rows
 from ..kernels.sums import Extraction, Spans, Sums
@@ -19,10 +20,12 @@ from ..solvers.penalties import Penalty
 from ..solvers.shapes import Shape
 from ..trees import replace
 from .closed_form import center_of
-from .splits import Round
+from .splits import Round, check_passes
 
 # How many entries of Gram matrices one vmapped solve may hold.
 _BATCH_ENTRIES = 2**23
+# How much memory the sums of all the groups may take.
+_MOST_BYTES = 2**30
 
 
 class Candidate(NamedTuple):
@@ -57,6 +60,7 @@ class SharedPass:
                 np.unique(np.concatenate([f.breaks for f in frames])),
                 max(f.degree for f in frames),
             )
+            _check_memory(groups, bucket(len(edges) + 1) * 3 * (degree + 1))
             spans = Spans.between(edges, degree, len(rows.x), bool(frames[0].cycle), frames[0].closed)
             sums, counts = sum_rows(
                 span_chunk, (spans, self.center), (rows.x, rows.y, rows.weights, group), groups=groups
@@ -93,38 +97,71 @@ class SharedPass:
         for members in _grouped(
             {i: i for i in models}, lambda i: (id(self.unions.get(i)), layout(models[i]))
         ):
-            step = max(1, _BATCH_ENTRIES // (max(round_.train.shape) * len(models[members[0]].one) ** 2))
+            step = max(
+                1, _BATCH_ENTRIES // (max(round_.splits, round_.groups) * len(models[members[0]].one) ** 2)
+            )
             for batch in (members[start : start + step] for start in range(0, len(members), step)):
                 results = self._solve(batch, stack([models[index] for index in batch]), round_, counts)
                 yield from zip(batch, map(HeldOut._make, zip(*results, strict=True)), strict=True)
 
     def _solve(self, batch: list[int], models: Model, round_: Round, counts: np.ndarray) -> HeldOut:
-        def folds(squares: Array) -> Folds:
-            return Folds(round_.train.astype(float), round_.test.astype(float), counts, squares, self.center)
+        union = self.unions.get(batch[0])
+        if union is None:
+            blocks = self._solve_dense(batch, models, round_, counts)
+        else:
+            blocks = self._solve_spans(batch, models, round_, counts, union)
+        return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1)[:, : round_.splits], *blocks)
 
-        if union := self.unions.get(batch[0]):
-            spans, tails = union.sums.design.shape[1], self.has_rows_outside(batch[0])
-            parts = (
-                self.frames[index].extraction(union.edges, tails).elevated(union.degree) for index in batch
-            )
-            extractions = stack(
-                [Extraction(pad(first, spans), pad(weights, spans)) for first, weights in parts]
-            )
-            return held_out_from_spans(
-                models, extractions, union.sums, folds(union.sums.response[..., -1].sum(1))
-            )
-        groups, size = (
-            [self.rows.where(self.group == label) for label in range(len(counts))],
-            models.one.shape[1],
-        )
-        normals = [
-            [accumulate(self.bases[index], *part[:3], self.center).normal for part in groups]
-            for index in batch
-        ]
-        grams = np.array([[pad(normal.gram, size, size) for normal in each] for each in normals])
-        rhs = np.array([[pad(normal.rhs, size) for normal in each] for each in normals])
-        return held_out_from_grams(
-            models, grams, rhs, folds(np.array([normal.squares for normal in normals[0]]))
+    def _solve_spans(
+        self, batch: list[int], models: Model, round_: Round, counts: np.ndarray, union: _Union
+    ) -> Iterator[HeldOut]:
+        spans = union.sums.design.shape[1]
+        tails = self.has_rows_outside(batch[0])
+        parts = (self.frames[index].extraction(union.edges, tails).elevated(union.degree) for index in batch)
+        extractions = stack([Extraction(pad(first, spans), pad(weights, spans)) for first, weights in parts])
+        for train, test, (sums, rows) in round_.blocks((union.sums, counts)):
+            squares = sums.response[..., -1].sum(1)
+            yield held_out_from_spans(models, extractions, sums, self._folds(train, test, rows, squares))
+
+    def _solve_dense(
+        self, batch: list[int], models: Model, round_: Round, counts: np.ndarray
+    ) -> Iterator[HeldOut]:
+        size = models.one.shape[1]
+        _check_memory(round_.groups, size**2)
+        grams = np.zeros((round_.groups, len(batch), size, size))
+        rhs = np.zeros((round_.groups, len(batch), size))
+        squares = np.zeros(round_.groups)
+        for group, part in enumerate(_by_group(self.rows, round_)):
+            for place, index in enumerate(batch):
+                normal = accumulate(self.bases[index], part.x, part.y, part.weights, self.center).normal
+                grams[group, place] = pad(normal.gram, size, size)
+                rhs[group, place] = pad(normal.rhs, size)
+                squares[group] = normal.squares
+        for train, test, block in round_.blocks((grams, rhs, counts, squares)):
+            block_grams, block_rhs, block_counts, block_squares = block
+            folds = self._folds(train, test, block_counts, block_squares)
+            yield held_out_from_grams(models, block_grams.swapaxes(0, 1), block_rhs.swapaxes(0, 1), folds)
+
+    def _folds(self, train: np.ndarray, test: np.ndarray, counts: Array, squares: Array) -> Folds:
+        return Folds(train.astype(float), test.astype(float), counts, squares, self.center)
+
+
+def _by_group(rows: Rows, round_: Round) -> Iterator[Rows]:
+    if is_jax(rows.y):
+        # Rows stay where they are on a device, so each group costs a pass over them all.
+        check_passes(round_.groups)
+        return (rows.where(round_.group == group) for group in range(round_.groups))
+    ends = np.bincount(round_.group, minlength=round_.groups).cumsum()
+    return map(rows.where, np.split(np.argsort(round_.group, kind="stable"), ends[:-1]))
+
+
+def _check_memory(groups: int, entries: int) -> None:
+    """Each group holds this many sums."""
+    most = max(1, _MOST_BYTES // (8 * entries))
+    if groups > most:
+        raise ValueError(
+            f"The sums of {groups:,} folds would pass the limit of {_MOST_BYTES // 2**30} GiB, which holds "
+            f"{most:,} for these candidates. Use fewer knots, or folds=10 with groups=."
         )
 
 

@@ -1,31 +1,45 @@
 """A comparison of candidates on one data set: the checked rows, and how to fit and score on some of them."""
 
 from collections.abc import Callable
-from itertools import islice
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import equinox as eqx
 import numpy as np
 
 from ..bases import Basis
+from ..columns import check_aligned
 from ..dispatch import Array, bucket, cast, double_precision, is_jax, namespace, pad
 from ..exceptions import CandidateWarning, trial_fits, warn
 from ..inputs import Rows, check_choice, refuse_tracers
 from ..kernels.rows import sum_rows
 from ..kernels.sums import add_rows, side_by_side
 from ..solvers.families import FAMILIES
+from ..solvers.losses import Huber, Loss, Quantile, read_loss, squared
 from ..solvers.shapes import read_shape
+from ..tables import column, columns_of
 from ..trees import replace
 from .additive import fit_additive, fit_blocks
-from .closed_form import fit_rows, sample_of
-from .fit import fit, read_model
+from .closed_form import center_of, fit_rows, sample_of
+from .fit import fit, fit_checked, read_model
 from .formula import place_sized, read_terms, samples_of, table_rows
 from .gradient import Trainer, fit_gradient
 from .responses import family_rows
+from .result import OFFSET_NOTE, Fit, with_offset_noted
 from .shared_pass import Candidate, SharedPass
 from .splits import Round
 
 T = TypeVar("T")
+
+# How many folds `fit_gradient` trains together.
+_TRAINED_TOGETHER = 16
+# Residuals below this share of y's spread are rounding, as are deviances below this share of their terms.
+_RESIDUAL_ROUNDING = 1e-10
+_DEVIANCE_ROUNDING = 1e-14
+# Huber's delta in standard deviations, which is 95% efficient for normal noise.
+_HUBER_SDS = 1.345
+# The median size of the difference of two standard normal values.
+_MEDIAN_DIFFERENCE = 0.6745 * 2**0.5
 
 
 class Study:
@@ -34,9 +48,14 @@ class Study:
     def __init__(
         self, door: str, x: Any, y: Any, candidates: Any, fitter: Callable[..., Any], options: dict[str, Any]
     ) -> None:
-        self.fitter, self.options = fitter, dict(options)
+        while isinstance(fitter, partial) and not fitter.args:
+            options = fitter.keywords | options
+            fitter = fitter.func
+        self.fitter = fitter
+        self.options = dict(options)
         self.family = options.get("family", "gaussian")
-        self.shape, self.failures = read_shape(options.get("shape")), {}
+        self.shape = read_shape(options.get("shape"))
+        self.failures: dict[int, Exception] = {}
         check_choice("family", self.family, FAMILIES)
         weights, offset, missing, penalty = (
             self.options.pop(name, None) for name in ("weights", "offset", "missing", "penalty")
@@ -60,12 +79,23 @@ class Study:
             self.candidates = [
                 Candidate(*read_model(basis, own, None, door, "least_squares")[:2]) for basis, own in pairs
             ]
-            self.rows = family_rows(x, y, weights, offset, missing or "raise", self.family)
-        self.offset_column = offset if isinstance(offset, str) else None
+            ends = [basis.boundary for basis, _ in self.candidates if basis.boundary is not None]
+            self.rows = family_rows(x, y, weights, offset, missing or "raise", self.family, np.unique(ends))
+        self.given = {"x": x, "y": y, "weights": weights, "offset": offset}
+        self.is_plain_fit = fitter is fit and self.options.keys() <= {"family", "shape"}
         # Least squares by `fit` is the case that needs only moments.
-        self.is_least_squares = (
-            fitter is fit and self.family == "gaussian" and self.options.keys() <= {"family", "shape"}
-        )
+        self.is_least_squares = self.is_plain_fit and self.family == "gaussian"
+
+    def beside_rows(self, argument: str, labels: Any) -> Any:
+        """Another argument that has a value for each row, once it is known to be in their order."""
+        given = self.given
+        if self.fitter is fit_additive:
+            columns = columns_of(given["x"])
+            given = given | {f"column {key.name!r}": column(columns, key.name) for key in self.rows.x.keys}
+            if argument == "groups" and isinstance(labels, str):
+                labels = column(columns, labels)
+        check_aligned(**given, **{argument: labels})
+        return labels
 
     @property
     def n(self) -> int:
@@ -103,33 +133,43 @@ class Study:
         }
 
     def fit(self, index: int, basis: Any, rows: Rows, shared: SharedPass | None = None) -> Any:
-        penalty = self.candidates[index].penalty
-        if shared is not None and (moments := shared.moments(index)) is not None:
-            return fit_rows(rows, basis, penalty, self.shape, moments)
+        offset = self.given["offset"]
         if self.fitter is fit_additive:
-            return replace(fit_blocks(rows, basis, self.family), offset_column=self.offset_column)
-        given = {"weights": rows.weights, "offset": rows.offset, "penalty": penalty}
-        fitted = self.fitter(
-            rows.x, rows.y, basis, **{k: v for k, v in given.items() if v is not None}, **self.options
-        )
+            offset_column = offset if isinstance(offset, str) else None
+            return replace(fit_blocks(rows, basis, self.family), offset_column=offset_column)
+        fitted = self._fit_curve(index, basis, rows, shared)
+        if offset is None or OFFSET_NOTE in fitted.notes:
+            return fitted
+        return with_offset_noted(fitted)
+
+    def _fit_curve(self, index: int, basis: Basis, rows: Rows, shared: SharedPass | None) -> Fit:
+        penalty = self.candidates[index].penalty
+        moments = None if shared is None else shared.moments(index)
+        if moments is not None:
+            return fit_rows(rows, basis, penalty, self.shape, moments)
+        if self.is_plain_fit:
+            return fit_checked(rows, basis, penalty, self.shape, self.family)
+        optional = {"weights": rows.weights, "offset": rows.offset, "penalty": penalty}
+        given = {name: value for name, value in optional.items() if value is not None}
+        fitted = self.fitter(rows.x, rows.y, basis, **given, **self.options)
         return replace(fitted, labels=rows.labels)
 
-    def refit_splits(self, index: int, basis: Any, round_: Round) -> tuple[Any, Any]:
-        """The held-out loss and the edf of each split, from a fit to each training set."""
-        results, masks = [], round_.masks()
-        while batch := list(islice(masks, 16 if self.fitter is fit_gradient else 1)):
-            training = [self.rows.where(train) for train, _ in batch]
-            if self.fitter is fit_gradient:
-                trainer = Trainer.of(
-                    **{name: value for name, value in self.options.items() if name != "shape"}
-                )
-                fits = trainer.fit_each(training, basis, self.candidates[index].penalty, self.shape)
-            else:
-                fits = [self.fit(index, basis, training[0])]
-            for fitted, (_, test) in zip(fits, batch, strict=True):
+    def refit_splits(self, index: int, basis: Any, round_: Round, splits: np.ndarray) -> np.ndarray:
+        """The held-out loss and the edf, of shape (2, splits), from a fit to each training set."""
+        results = []
+        step = _TRAINED_TOGETHER if self.fitter is fit_gradient else 1
+        for start in range(0, len(splits), step):
+            masks = [round_.masks(split) for split in splits[start : start + step]]
+            fits = self._fit_each(index, basis, [self.rows.where(train) for train, _ in masks])
+            for fitted, (_, test) in zip(fits, masks, strict=True):
                 results.append((self.loss(fitted, self.rows.where(test)), fitted.edf))
-        loss, edf = zip(*results, strict=True)
-        return loss, edf
+        return np.transpose(results)
+
+    def _fit_each(self, index: int, basis: Any, row_sets: list[Rows]) -> list[Any]:
+        if self.fitter is not fit_gradient:
+            return [self.fit(index, basis, rows) for rows in row_sets]
+        trainer = Trainer.of(**{name: value for name, value in self.options.items() if name != "shape"})
+        return trainer.fit_each(row_sets, basis, self.candidates[index].penalty, self.shape)
 
     def attempt(self, index: int, function: Callable[..., T], *args: Any) -> T | None:
         try:
@@ -161,14 +201,24 @@ class Study:
                 else xp.sum(losses * rows.weights, where=rows.weights > 0)
             )
 
-    def row_loss(self, eta: Array, y: Array) -> Array:
+    @cached_property
+    def scorer(self) -> Loss:
+        """The loss that scores every candidate and fold."""
         loss = self.options.get("loss")
-        if callable(loss) or self.family != "gaussian":
-            function: Any = loss if callable(loss) else FAMILIES[self.family].deviance
-            size = len(y) if is_jax(y) else max(2048, bucket(len(y)))
-            losses = _losses(function, pad(eta, size), pad(y, size))
-            return losses if is_jax(y) else np.asarray(losses)[: len(y)]
-        return (y - eta) ** 2
+        if loss is None:
+            return squared if self.family == "gaussian" else FAMILIES[self.family].deviance
+        loss = read_loss(loss)
+        if isinstance(loss, Huber) and loss.delta is None:
+            return Huber(_HUBER_SDS * (_noise_sd(self.rows) or self.spread**0.5 or 1.0))
+        return loss
+
+    def row_loss(self, eta: Array, y: Array) -> Array:
+        if self.scorer is squared:
+            return squared(eta, y)
+        if is_jax(y):
+            return _losses(self.scorer, eta, y)
+        size = max(2048, bucket(len(y)))
+        return np.asarray(_losses(self.scorer, pad(eta, size), pad(y, size)))[: len(y)]
 
     def group_totals(self, group: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
         """The number of live rows, and their weight, in each group."""
@@ -179,10 +229,44 @@ class Study:
         live, total = sum_rows(_group_sums, np.zeros(()), (weights, group), groups=groups).T
         return live, total
 
+    @cached_property
     def spread(self) -> float:
-        """The scale below which two scores differ only by rounding."""
+        """The weighted variance of y, with a trace of its level for when it has none."""
+        center = center_of(self.rows)
         with double_precision():
-            return float(self.rows.y.var() + 1e-8 * self.rows.y.mean() ** 2)
+            squares = (self.rows.y - center) ** 2
+        return float(center_of(self.rows._replace(y=squares)) + 1e-8 * center**2)
+
+    @cached_property
+    def mean_weight(self) -> float:
+        """Over the rows that count."""
+        if self.rows.weights is None:
+            return 1.0
+        live, total = self.group_totals(np.zeros(self.n, np.int32), 1)
+        return float(total[0] / live[0])
+
+    @property
+    def rounding(self) -> float:
+        """Mean losses that are closer than this differ only by rounding. It is in the units of the loss."""
+        if self.family == "poisson":
+            return _DEVIANCE_ROUNDING * float(center_of(self.rows))
+        if self.family != "gaussian":
+            return _DEVIANCE_ROUNDING
+        residual = _RESIDUAL_ROUNDING * self.spread**0.5
+        if isinstance(self.scorer, Quantile):
+            return residual
+        # Nothing is known of the units of a caller's own loss.
+        return residual**2 if self.scorer is squared or isinstance(self.scorer, Huber) else 0.0
+
+
+def _noise_sd(rows: Rows) -> float:
+    """A robust estimate that rests on no fit: from the differences between neighbours in x."""
+    live = slice(None) if rows.weights is None else np.asarray(rows.weights) > 0
+    x = np.asarray(rows.x, float)[live]
+    y = np.asarray(rows.y, float)[live]
+    # Tied rows go in a random order, since the user may have sorted them by y.
+    order = np.lexsort((np.random.default_rng(0).random(len(x)), x))
+    return float(np.median(abs(np.diff(y[order])))) / _MEDIAN_DIFFERENCE
 
 
 def _group_sums(_: Array, real: Array, weights: Array, group: Array, *, groups: int) -> Array:
