@@ -201,7 +201,17 @@ def _days(times: np.ndarray) -> np.ndarray:
 def is_missing(item: object) -> bool:
     if item is None or item is np.ma.masked or type(item).__name__ == "NAType":
         return True
-    return (item != item) is True or (item != item) is np.True_
+    # NaN and NaT differ from themselves. An array gives an array here, and is no null.
+    differs = item != item
+    return differs is True or differs is np.True_
+
+
+def missing_in(cells: Cells) -> np.ndarray:
+    """The nulls, and any objects that stand for one."""
+    missing = np.zeros(cells.values.shape, bool) if cells.nulls is None else cells.nulls
+    if cells.values.dtype != object:
+        return missing
+    return missing | np.vectorize(is_missing, [bool])(cells.values)
 
 
 def as_time(item: Any) -> Any:

@@ -16,11 +16,20 @@ X, NOISY = noisy(300)
 FRAME = pd.DataFrame({"x": X, "z": np.cos(np.arange(300)), "flag": np.arange(300) % 2, "one": 1})
 
 
-# The checks fit tiny and separable data, which the fits rightly warn of.
+# The checks fit tiny and separable data, and fractional counts, which the fits rightly warn of.
 @pytest.mark.filterwarnings(
-    "ignore::jaxspline.RankWarning", "ignore::jaxspline.ConvergenceWarning", "ignore::jaxspline.KnotWarning"
+    "ignore::jaxspline.RankWarning",
+    "ignore::jaxspline.ConvergenceWarning",
+    "ignore::jaxspline.KnotWarning",
+    "ignore::jaxspline.ResponseWarning",
 )
-@parametrize_with_checks([SplineRegressor(), SplineClassifier(), SplineFeatures()])
+@parametrize_with_checks(
+    [
+        *(SplineRegressor(family=family) for family in ("gaussian", "poisson", "gamma")),
+        SplineClassifier(),
+        SplineFeatures(),
+    ]
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -52,3 +61,34 @@ def test_features_in_a_searched_pipeline():
         1e-8,
     )
     assert list(search.best_estimator_[0].transform(FRAME[["x"]])) == [f"x_sp_{k}" for k in range(6)]
+
+
+def test_classifier_weights_count_rows_unless_they_are_shares():
+    labels = NOISY > 0
+    counts = np.arange(300) % 3
+
+    def odds(rows, weights):
+        return (
+            SplineClassifier(js.BSpline(knots=[0.5], boundary=(0, 1)), penalty=js.Smooth(1e-3))
+            .fit(X[rows, None], labels[rows], weights)
+            .decision_function(X[:, None])
+        )
+
+    everyone = np.arange(300)
+    close(odds(everyone, np.full(300, 1 / 300)), odds(everyone, None), 1e-6)
+    close(odds(everyone, counts), odds(np.repeat(everyone, counts), None), 1e-6)
+    close(odds(everyone, counts == 1), odds(everyone[counts == 1], None), 1e-6)
+
+
+@pytest.mark.parametrize("estimator", [SplineRegressor(js.Natural(df=4)), SplineFeatures()], ids=type)
+@pytest.mark.parametrize("wrap", [lambda x: x[:, None], lambda x: pd.DataFrame({"t": x, "z": FRAME["z"]})])
+def test_float32_timestamps_warn(estimator, wrap):
+    with pytest.warns(js.PrecisionWarning, match="float32"):
+        estimator.fit(wrap((1.7e9 + 3600 * X).astype(np.float32)), NOISY)
+
+
+def test_dates_are_days_in_every_resolution():
+    frame = FRAME[["z"]].assign(day=pd.date_range("2020-01-01", periods=300, unit="ns"))
+    model = SplineRegressor(js.Polynomial(1)).fit(frame, 2.0 * np.arange(300) + frame["z"])
+    close(model.fit_.coef[1:], [1, 2], 1e-8)
+    close(model.predict(frame.astype({"day": "datetime64[s]"})), model.predict(frame))
