@@ -1,11 +1,12 @@
 """Pictures of bases, fits and selections, drawn with Matplotlib."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 
 try:
     import matplotlib.pyplot as plt
@@ -18,19 +19,27 @@ except ModuleNotFoundError as error:
 
 from .bases import RBF, Basis
 from .bases._spline import fine_grid
-from .columns import as_vector, check_lengths, read
+from .columns import as_vector, check_aligned, check_lengths, read, read_beside
+from .dispatch import Array
 from .exceptions import UndefinedStatistic, trial_fits
 from .factors import read_response
 from .fitting.additive_result import AdditiveFit
 from .fitting.effects import Effect
-from .fitting.result import Fit
+from .fitting.result import OFFSET_NOTE, Fit
 from .fitting.selection import Selection
+from .inputs import Labels
 from .nn import KANLayer
+from .solvers.families import FAMILIES
 
 # Past this many rows, points are slow to draw and hide each other, so their density is drawn.
 _MOST_POINTS = 20_000
 _MOST_KNOT_MARKS = 200
 _MOST_PANELS = 8
+# The average offset is sought this far from 0, on a link's scale.
+_WIDEST_OFFSET = 200.0
+
+# From values of x to places on an axis.
+Scale: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 
 def plot_basis(basis: Basis, ax: Axes | None, derivative: int) -> Axes:
@@ -48,27 +57,82 @@ def plot_basis(basis: Basis, ax: Axes | None, derivative: int) -> Axes:
 def plot_fit(fit: Fit, x: Any, y: Any, ax: Axes | None, offset: Any) -> Axes:
     if (x is None) != (y is None):
         raise ValueError("Pass both x and y to draw the data, or neither.")
-    ax, extent, names, dates = _axes(ax), fit.domain, [fit.labels.x, fit.labels.y], fit.labels.dates
+    if x is None and offset is not None:
+        raise ValueError("offset is that of the rows to draw. Pass their x and y too.")
+    labels = fit.labels
+    extent = fit.domain
+    options = {}
     if x is not None:
-        columns = read("x", x), read_response("y", y, fit.family)
-        x, y = (
-            np.asarray(as_vector(name, column.values), float)
-            for name, column in zip("xy", columns, strict=True)
-        )
-        check_lengths(x=x, y=y)
-        known = np.isfinite(x + y)
-        _draw_rows(ax, x[known], y[known])
-        names, dates = (
-            [column.name or name for column, name in zip(columns, names, strict=True)],
-            dates or columns[0].dates,
-        )
-        if fit.basis.periodic and known.any():
-            extent = np.array([x[known].min(), x[known].max()])
+        x, y, offset, labels = _read_rows(fit, x, y, offset)
+        if offset is not None and fit.family != "binomial":
+            y = y - offset if fit.family == "gaussian" else y * np.exp(-offset)
+            labels = labels._replace(y=f"{labels.y}, at offset 0")
+        elif offset is not None or OFFSET_NOTE in fit.notes:
+            options["offset"] = _average_offset(fit, x, y)
+            labels = labels._replace(y=f"{labels.y}, with the curve at the average offset")
+        if fit.basis.periodic and len(x):
+            extent = np.array([x.min(), x.max()])
+
+    ax = _axes(ax)
+    scale = _scale_of(ax, extent, labels.dates)
+    if x is not None:
+        _draw_rows(ax, scale(x), y)
     cycles = np.ptp(extent) / np.ptp(fit.domain)
-    draw_curve(ax, fit, fine_grid(fit.basis, extent, int(np.clip(200 * cycles, 512, 20_000))))
-    _mark_knots(ax, fit.knots[(fit.knots >= extent[0]) & (fit.knots <= extent[1])])
-    _label(ax, *names, dates=dates)
+    grid = fine_grid(fit.basis, extent, int(np.clip(200 * cycles, 512, 20_000)))
+    draw_curve(ax, fit, grid, scale, **options)
+    _mark_knots(ax, scale(fit.knots[(fit.knots >= extent[0]) & (fit.knots <= extent[1])]))
+    _label(ax, labels.x, labels.y)
     return ax
+
+
+def _read_rows(fit: Fit, x: Any, y: Any, offset: Any) -> tuple[np.ndarray, np.ndarray, Array | None, Labels]:
+    """The rows that can be drawn, and what to call them."""
+    check_aligned(x=x, y=y, offset=offset)
+    predictor = read("x", x)
+    response = read_response("y", y, fit.family)
+    x = np.asarray(as_vector("x", predictor.values), float)
+    y = np.asarray(as_vector("y", response.values), float)
+    check_lengths(x=x, y=y)
+    known = np.isfinite(x) & np.isfinite(y)
+    offset = read_beside("offset", offset, x.shape)
+    if offset is not None:
+        offset = np.broadcast_to(offset, x.shape)
+        known &= np.isfinite(offset)
+        offset = offset[known]
+    labels = Labels(
+        predictor.name or fit.labels.x, response.name or fit.labels.y, predictor.dates or fit.labels.dates
+    )
+    return x[known], y[known], offset, labels
+
+
+def _average_offset(fit: Fit, x: np.ndarray, y: np.ndarray) -> float:
+    """The one offset at which the curve has the mean of these rows, or 0 if there is none."""
+    eta = fit.spline(x)
+    if fit.family == "gaussian":
+        return float(np.mean(y - eta)) if len(y) else 0.0
+
+    def excess(offset: float) -> float:
+        return float(np.sum(FAMILIES[fit.family].mean(eta + offset) - y))
+
+    if not excess(-_WIDEST_OFFSET) < 0 < excess(_WIDEST_OFFSET):
+        return 0.0
+    return scipy.optimize.bisect(excess, -_WIDEST_OFFSET, _WIDEST_OFFSET)
+
+
+def _scale_of(ax: Axes, extent: np.ndarray, dates: bool) -> Scale:
+    """Set the x axis up for dates, unless it has units already, and map days to those.
+
+    pandas counts the months, or other periods, of what it has drawn. The ends of the extent go where it would
+    put them, and the rest evenly between, or a curve would be drawn as steps.
+    """
+    if not dates:
+        return np.asarray
+    if not ax.xaxis.have_units():
+        ax.xaxis_date()
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    ends = np.round(extent * 86_400e6).astype("datetime64[us]")
+    low, high = np.asarray(ax.xaxis.convert_units(ends), float)
+    return lambda days: low + (days - extent[0]) * (high - low) / np.ptp(extent)
 
 
 def plot_selection(selection: Selection, ax: Axes | None) -> Axes:
@@ -131,14 +195,16 @@ def plot_effect(effect: Effect, ax: Axes | None) -> Axes:
         ax.set_xlim(-0.5, len(levels) - 0.5)
         _label(ax, str(block.by), title)
     elif len(block.bases) == 1:
-        draw_curve(ax, effect, fine_grid(block.bases[0], effect.domain[0]))
-        _mark_knots(ax, np.asarray(block.bases[0].knots))
-        _label(ax, str(block.inputs[0]), title, effect.dates[0])
+        scale = _scale_of(ax, effect.domain[0], effect.dates[0])
+        draw_curve(ax, effect, fine_grid(block.bases[0], effect.domain[0]), scale)
+        _mark_knots(ax, scale(np.asarray(block.bases[0].knots)))
+        _label(ax, str(block.inputs[0]), title)
     else:
         x, y = np.meshgrid(*np.linspace(effect.domain[:, 0], effect.domain[:, 1], 80).T)
-        contours = ax.contourf(x, y, effect(x.ravel(), y.ravel()).reshape(x.shape), 12)
+        scale = _scale_of(ax, effect.domain[0], effect.dates[0])
+        contours = ax.contourf(scale(x), y, effect(x.ravel(), y.ravel()).reshape(x.shape), 12)
         ax.figure.colorbar(contours).set_label(title, parse_math=False)
-        _label(ax, str(block.inputs[0]), str(block.inputs[1]), effect.dates[0])
+        _label(ax, str(block.inputs[0]), str(block.inputs[1]))
         if effect.dates[1]:
             ax.yaxis_date()
     return ax
@@ -167,18 +233,18 @@ def plot_layers(layers: Sequence[KANLayer]) -> Figure:
     return figure
 
 
-def draw_curve(ax: Axes, curve: Any, x: np.ndarray) -> None:
+def draw_curve(ax: Axes, curve: Fit | Effect, x: np.ndarray, scale: Scale, **options: Any) -> None:
     with trial_fits():
-        (line,) = ax.plot(x, curve(x), linewidth=2, label="fit")
+        (line,) = ax.plot(scale(x), curve(x, **options), linewidth=2, label="fit")
         try:
-            lower, upper = curve.interval(x)
+            lower, upper = curve.interval(x, **options)
         except UndefinedStatistic:
             return
     ax.fill_between(
-        x,
+        scale(x),
         lower,
         upper,
-        where=np.isfinite(upper - lower),
+        where=np.isfinite(lower) & np.isfinite(upper),
         color=line.get_color(),
         alpha=0.25,
         linewidth=0,
@@ -222,10 +288,7 @@ def _mark_knots(ax: Axes, knots: np.ndarray) -> None:
         )
 
 
-def _label(ax: Axes, x: str, y: str, dates: bool = False) -> None:
+def _label(ax: Axes, x: str, y: str) -> None:
     # Names are the user's text, so a dollar sign must not start mathematics.
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
-    if dates:
-        ax.xaxis_date()
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))

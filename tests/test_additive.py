@@ -1,5 +1,7 @@
 """Additive models on the tables that people hold."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -177,3 +179,29 @@ def test_summary_and_plot_keep_names_as_text():
 def test_errors_name_the_cause(fit, call, message):
     with pytest.raises((ValueError, TypeError, KeyError), match=message):
         call(fit)
+
+
+def test_the_summary_shows_terms_as_given_and_tests_each_once():
+    fit = js.fit_additive(FRAME, "y", {"a": js.Natural(df=6), "b": js.Polynomial(1), "g": js.Factor()})
+    _, coefficients, terms, _ = (
+        [row.split() for row in part.splitlines()[1:]] for part in fit.summary().split("\n\n")
+    )
+    assert [row[0] for row in coefficients] == ["(Intercept)", "b", "g[q]", "g[r]"]
+    assert [row[1:4] for row in terms] == [
+        ["Natural(df=6)", "5", "5"],
+        ["Polynomial(1)", "1", "1"],
+        ["Factor", "2", "2"],
+    ]
+
+
+def test_cross_validation_takes_a_partial_fitter_and_a_column_of_groups():
+    frame = FRAME.assign(y=FRAME["y"] > 0.5)
+    models = [{"a": js.Natural(df=3)}]
+    fitter = partial(js.fit_additive, family="binomial")
+    cv = js.cross_validate(frame, "y", models, fitter=fitter, folds="loo", groups="g")
+    wanted = js.cross_validate(
+        frame["a"], frame["y"], [js.Natural(df=3)], family="binomial", folds=frame["g"]
+    )
+    close(cv.scores, wanted.scores, 1e-7)
+    with pytest.raises(ValueError, match="different orders"):
+        js.cross_validate(frame, "y", models, fitter=fitter, folds=frame["g"].sort_values())

@@ -19,26 +19,36 @@ class Anova:
     """R's table, an entry a fit. `f` and `p` test each against the one before, so they start with NaN.
 
     For a family other than the Gaussian, `rss` holds deviances. If its scale is known, `p` is from
-    chi-squared.
+    chi-squared, and `f` is the change in deviance for each degree of freedom.
     """
 
     df_resid: np.ndarray
     rss: np.ndarray
     f: np.ndarray
     p: np.ndarray
+    family: str = "gaussian"
 
     def summary(self) -> Text:
-        changes = (-np.diff(column, prepend=np.nan) for column in (self.df_resid, self.rss))
-        names = map(str, range(1, len(self.rss) + 1))
-        rows = zip(names, self.df_resid, self.rss, *changes, self.f, map(p_value, self.p), strict=True)
-        return Text(table(["", "Res.Df", "RSS", "Df", "Sum of Sq", "F", "Pr(>F)"], rows))
+        sums = (self.df_resid, self.rss)
+        changes = [-np.diff(column, prepend=np.nan) for column in sums]
+        if self.family == "gaussian":
+            headings = ["Res.Df", "RSS", "Df", "Sum of Sq"]
+        else:
+            headings = ["Resid. Df", "Resid. Dev", "Df", "Deviance"]
+        columns = {"": map(str, range(1, len(self.rss) + 1))}
+        columns |= dict(zip(headings, [*sums, *changes], strict=True))
+        if FAMILIES[self.family].known_scale:
+            columns |= {"Pr(>Chi)": map(p_value, self.p)}
+        else:
+            columns |= {"F": self.f, "Pr(>F)": map(p_value, self.p)}
+        return Text(table(list(columns), zip(*columns.values(), strict=True)))
 
     def __repr__(self) -> str:
         return self.summary()
 
 
 def anova(*fits: Fit) -> Anova:
-    """F tests between unpenalised fits to the same rows, each nested in the next, as R's `anova` does.
+    """Tests between unpenalised fits to the same rows, each nested in the next, as R's `anova` does.
 
     Example:
         >>> from jaxspline import Polynomial, fit
@@ -67,8 +77,10 @@ def anova(*fits: Fit) -> Anova:
     with np.errstate(divide="ignore", invalid="ignore"):
         f = np.where(df != 0, np.maximum(-np.diff(rss, prepend=np.nan) / df, 0) / largest.sigma**2, np.nan)
     if FAMILIES[largest.family].known_scale:
-        return Anova(df_resid, rss, f, scipy.special.chdtrc(abs(df), f * abs(df)))
-    return Anova(df_resid, rss, f, scipy.special.fdtrc(abs(df), largest.df_resid, f))
+        p = scipy.special.chdtrc(abs(df), f * abs(df))
+    else:
+        p = scipy.special.fdtrc(abs(df), largest.df_resid, f)
+    return Anova(df_resid, rss, f, p, largest.family)
 
 
 def _is_nested(small: Fit, large: Fit) -> bool:

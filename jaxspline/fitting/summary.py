@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..bases import Basis, Fourier, Polynomial
+from ..bases._basis import show
+from ..bases._knotted import KnotBasis
 from ..exceptions import UndefinedStatistic
 from ..solvers.families import FAMILIES
 from .statistics import Regression
@@ -60,7 +63,10 @@ def coefficient_table(fit: Regression, shown: Any = slice(None)) -> str:
 
 
 def closing_lines(fit: Regression) -> list[str]:
-    if fit.family == "gaussian":
+    if fit.estimator == "loss":
+        # Sums of squares say nothing of a curve that minimises another loss.
+        lines = []
+    elif fit.family == "gaussian":
         lines = if_defined(
             lambda: (
                 f"Residual standard error: {fit.sigma:.4g} on {round(fit.df_resid, 2):.10g} degrees of "
@@ -114,7 +120,7 @@ def describe_additive(fit: "AdditiveFit") -> Text:
     rows = []
     for effect in fit.effects:
         block, statistic = effect.block, effect.statistic / (1 if known else max(effect.test_df, 1))
-        kind = " x ".join(f"{type(basis).__name__}({basis.df})" for basis in block.bases) or "Factor"
+        kind = " x ".join(map(_basis_name, block.bases)) or "Factor"
         kind += "".join(f", {name}" for name in block.shape)
         lam = ", ".join(f"{lam:.3g}" for lam in effect.lam)
         rows.append(
@@ -128,13 +134,28 @@ def describe_additive(fit: "AdditiveFit") -> Text:
                 p_value(effect.p_value),
             )
         )
-    terms = table(["Term", "Basis(df)", "lam", "edf", "Test df", "Chi.sq" if known else "F", "p-value"], rows)
+    terms = table(["Term", "Basis", "lam", "edf", "Test df", "Chi.sq" if known else "F", "p-value"], rows)
     terms += "\nTests of penalised and shaped terms are approximate." * (fit.estimator != "plain")
     return Text(
         "\n\n".join(
             ["\n".join(head), coefficient_table(fit, fit.parametric), terms, "\n".join(closing_lines(fit))]
         )
     )
+
+
+def _basis_name(basis: Basis) -> str:
+    """As a user would write it, with a size in place of its knots."""
+    if isinstance(basis, Polynomial):
+        return f"Polynomial({basis.degree})"
+    if isinstance(basis, Fourier):
+        return repr(basis)
+    options = [f"df={basis.df}"]
+    if isinstance(basis, KnotBasis):
+        own = basis._own_options()
+        options[:0] = [f"{name}={value}" for name, value in own.items() if value is not None]
+        if basis.period is not None:
+            options.append(f"period={show(basis.period)}")
+    return f"{type(basis).__name__}({', '.join(options)})"
 
 
 def as_dates(days: Any) -> list[str]:
