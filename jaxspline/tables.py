@@ -46,7 +46,7 @@ def is_table(data: Any) -> bool:
     return isinstance(data, Mapping) or is_frame(data)
 
 
-def is_name(value: object) -> bool:
+def is_name(value: Any) -> bool:
     """Whether an argument names a column, and is not one."""
     return isinstance(value, str) or not (value is None or isinstance(value, Iterable) or np.ndim(value))
 

@@ -20,7 +20,7 @@ from .closed_form import domain_of
 from .effects import Effect, Linear, evaluate, read_new_rows
 from .errors import NULL_TOLERANCE
 from .likelihood import Likelihood, report
-from .statistics import Regression, check_interval, scaled, scheffe
+from .statistics import Regression, check_interval, refuse_traced, scaled, scheffe
 from .summary import Text, describe_additive
 
 if TYPE_CHECKING:
@@ -156,6 +156,7 @@ class AdditiveFit(Regression):
         return (effect.block for effect in self.effects if not effect.level)
 
     def _read(self, data: Any, **beside: Any) -> Encoded:
+        refuse_traced(self.coef)
         if not isinstance(data, Encoded):
             data = read_new_rows(columns_of(data), list(self._blocks()), **beside)
         for effect in self.effects:

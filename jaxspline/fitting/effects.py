@@ -125,6 +125,7 @@ class Effect(Node):
         return f"Effect({self.name!r}, edf={self.edf:.4g})"
 
     def _evaluate(self, x: tuple[Any, ...], errors: bool) -> Array:
+        refuse_traced(self.sigma)
         block = replace(self.block, by=None, levels=None) if self.block.bases else self.block
         names = [key.name for key in block.keys]
         is_frame = len(x) == 1 and (is_table(x[0]) or len(names) == 2)

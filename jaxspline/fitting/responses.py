@@ -31,11 +31,9 @@ def family_rows(
 
 def in_range(rows: Rows, family: str) -> Rows:
     """Refuse a response that the family cannot give. A Gaussian one takes in its offset."""
-    if family == "gaussian" and rows.offset is None:
-        return rows
+    if family == "gaussian":
+        return _less_offset(rows)
     with double_precision():
-        if family == "gaussian":
-            return rows._replace(y=rows.y.astype(float) - rows.offset, offset=None)
         impossible = _live(rows, _is_impossible(rows.y, family))
         if impossible.any():
             raise ValueError(
@@ -46,6 +44,13 @@ def in_range(rows: Rows, family: str) -> Rows:
             if fractional.any():
                 warn(f"{_first(rows, fractional)}. {_FOR_FRACTIONS[family]}.", ResponseWarning)
     return rows
+
+
+def _less_offset(rows: Rows) -> Rows:
+    if rows.offset is None:
+        return rows
+    with double_precision():
+        return rows._replace(y=rows.y.astype(float) - rows.offset, offset=None)
 
 
 def _is_impossible(y: Array, family: str) -> Array:

@@ -274,8 +274,8 @@ def refuse_traced(part: Array) -> None:
     """`part` is any array of a fit."""
     if isinstance(part, jax.core.Tracer):
         raise TypeError(
-            "Standard errors, bands and statistics need a fit that is not traced. Close over the fit, as in "
-            "jax.jit(fit.se) or jax.jit(lambda x: fit.se(x)), and do not pass it as an argument."
+            "This needs a fit that is not traced. Close over the fit, as in jax.jit(fit.se) or "
+            "jax.jit(lambda x: fit.se(x)), and do not pass it as an argument."
         )
 
 
