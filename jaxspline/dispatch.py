@@ -14,6 +14,9 @@ import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import set_current_trace, take_current_trace
+
+from .threads import blas_threads_for, in_new_thread
 
 Array: TypeAlias = jax.Array | np.ndarray
 P = ParamSpec("P")
@@ -47,20 +50,41 @@ def constant(array: Array) -> Array:
     return jax.lax.stop_gradient(array) if isinstance(array, jax.Array) else array
 
 
+def _current_trace() -> Any:
+    with take_current_trace() as trace:
+        return trace
+
+
+# A new thread is outside every transform, even if this module is imported inside one.
+_EAGER = in_new_thread(_current_trace)
+
+
 @contextmanager
 def double_precision() -> Iterator[None]:
-    """Run JAX in float64, and at once: outside any trace or mesh that the caller has open."""
-    # `ensure_compile_time_eval` would also compile every constant inside each kernel on its own.
-    with jax.enable_x64(True), jax.core.eval_context(), jax.set_mesh(None):
+    """Run JAX in float64, and at once: outside any trace or mesh that the caller has open.
+
+    Code in here marks padding and failed trials with NaN, and checks its own results.
+    """
+    # `ensure_compile_time_eval` cannot leave a mesh, and compiles each constant of a kernel on its own.
+    with (
+        jax.enable_x64(True),
+        set_current_trace(_EAGER),
+        jax.set_mesh(None),
+        jax.debug_nans(False),
+        jax.numpy_dtype_promotion("standard"),
+    ):
         yield
 
 
-def precise(function: Callable[..., T]) -> Callable[..., T]:
-    """With full precision in every product: NVIDIA cards otherwise use TF32."""
+def precise(function: Callable[P, T]) -> Callable[P, T]:
+    """With the arithmetic that our code is written for, whatever the caller has set.
+
+    Products have full precision, where NVIDIA cards would use TF32, and masks and counts mix with floats.
+    """
 
     @wraps(function)
-    def call(*args: Any, **options: Any) -> T:
-        with jax.default_matmul_precision("highest"):
+    def call(*args: P.args, **options: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"), jax.numpy_dtype_promotion("standard"):
             return function(*args, **options)
 
     return call
@@ -88,7 +112,7 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
         compiled = jitted(function, tuple(static))
         if is_jax(args):
             return compiled(*args, **static)
-        with double_precision():
+        with double_precision(), blas_threads_for(args):
             return to_host(compiled(*args, **static))
 
     return call
@@ -128,11 +152,11 @@ def follow_data(
     if not is_jax(data) and not is_traced(parameters):
         return function(*data, *jax.tree.map(lambda leaf: np.asarray(leaf, float), parameters), **static)
     leaders = jax.tree.leaves(data if is_jax(data) else parameters)
-    wanted = jnp.result_type(
-        float, *(jax.dtypes.canonicalize_dtype(leaf.dtype) for leaf in leaders if isinstance(leaf, jax.Array))
-    )
-    # Half precision cannot place x among knots, so it is only a format for what goes in and out.
-    working = jnp.promote_types(wanted, jnp.float32)
+    dtypes = [jax.dtypes.canonicalize_dtype(leaf.dtype) for leaf in leaders if isinstance(leaf, jax.Array)]
+    with jax.numpy_dtype_promotion("standard"):
+        wanted = jnp.result_type(float, *dtypes)
+        # Half precision cannot place x among knots, so it is only a format for what goes in and out.
+        working = jnp.promote_types(wanted, jnp.float32)
     check(working)
     result = jitted(function, tuple(static))(*cast((*data, *parameters), working), **static)
     return result.astype(wanted) if isinstance(result, jax.Array) else result  # pyright: ignore[reportReturnType]

@@ -1,5 +1,6 @@
 """Control over what `vmap` does to a computation."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -49,8 +50,12 @@ def in_batches(function: Callable[..., T], members: int) -> Callable[..., T]:
                 *jax.tree.unflatten(structure, [own.get(k, leaf) for k, leaf in enumerate(leaves)])
             )
 
-        mapped, steps = [leaves[place] for place in places], -(-size // max(members, 1))
-        results = jax.vmap(one)(mapped) if steps <= 1 else _in_steps(jax.vmap(one), mapped, size, steps)
+        mapped = [leaves[place] for place in places]
+        if isinstance(size, int) and size > max(members, 1):
+            results = _in_steps(jax.vmap(one), mapped, size, math.ceil(size / max(members, 1)))
+        else:
+            # The batch is small, or its size is a symbol under `jax.export`.
+            results = jax.vmap(one)(mapped)
         return results, jax.tree.map(lambda _: True, results)
 
     differentiable = jax.custom_jvp(batched)

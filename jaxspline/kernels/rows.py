@@ -4,17 +4,17 @@ Host rows are padded to a few fixed chunk sizes, so that a new n compiles nothin
 """
 
 import math
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.export import is_symbolic_dim
 
 from ..dispatch import Array, double_precision, is_jax, jitted, pad, to_host
+from ..threads import parallel_map
 
 T = TypeVar("T")
 
@@ -25,7 +25,6 @@ _MAPPED, _SUMMED = 2**19, 2**16
 # A card has no cache to stay in, and each chunk costs it a few launches.
 _SUMMED_ON_CARDS = 2**27
 _ALIGNMENT = 64
-_POOL = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "jaxspline")
 
 
 class _Chunk(NamedTuple):
@@ -37,7 +36,7 @@ class _Chunk(NamedTuple):
 
 
 def is_large(rows: int) -> bool:
-    return rows > 3 * _SMALL
+    return not is_symbolic_dim(rows) and rows > 3 * _SMALL
 
 
 def typical(rows: int) -> int:
@@ -54,7 +53,8 @@ def map_rows(
     """
     columns, outputs = x if isinstance(x, tuple) else (x,), max(1, math.prod(tail))
     rows, width = columns[0].size, max(width, outputs)
-    if (size := rows * outputs * columns[0].dtype.itemsize) > MAX_BYTES and tail:
+    size = rows * outputs * columns[0].dtype.itemsize
+    if tail and not is_symbolic_dim(size) and size > MAX_BYTES:
         raise ValueError(
             f"A result of {rows:,} by {outputs:,} values would take {size / 2**30:.1f} GiB, past the limit "
             f"of {MAX_BYTES // 2**30} GiB. Pass x in batches. Fits and splines never need this matrix."
@@ -201,4 +201,6 @@ def _side_by_side(work: Callable[[_Chunk], T], chunks: list[_Chunk]) -> Iterator
         with double_precision(), jax.default_device(device):
             return work(chunk)
 
-    return (map if sum(chunk.real for chunk in chunks) <= 2 * _MEDIUM else _POOL.map)(run, chunks)
+    if sum(chunk.real for chunk in chunks) <= 2 * _MEDIUM:
+        return map(run, chunks)
+    return parallel_map(run, chunks)
