@@ -1,5 +1,6 @@
 """`TrainableSpline` and KAN layers."""
 
+import inspect
 import pickle
 
 import equinox as eqx
@@ -211,3 +212,93 @@ def test_modules_can_be_jitted_chained_and_pickled():
         close(jax.jit(module)(x), module(x), 1e-6)
         close(pickle.loads(pickle.dumps(module))(x), module(x), 0)
     close(eqx.nn.Sequential(layers)(x), layers[1](layers[0](x)), 0)
+
+
+@pytest.mark.parametrize("free_knots", [False, True])
+def test_a_list_gives_each_channel_its_own_shape(free_knots):
+    shapes = ["increasing", "convex", ("decreasing", "concave"), None]
+    layer = TrainableSpline(WIDE, shape=shapes, channels=4, free_knots=free_knots, key=KEY)
+    x = jnp.linspace(-2, 2, 41)[:, None]
+    # Each target has its channel's shape, and lacks those of the others.
+    target = jnp.hstack([jnp.tanh(x), x**2, -jnp.exp(x / 2), jnp.sin(2 * x)])
+    optimizer = optax.lbfgs()
+    for sign in 1, -1:
+        after, _ = js.descend(
+            layer, jax.tree_util.Partial(_misfit, x, sign * target), optimizer=optimizer, steps=300
+        )
+        spline = after.spline
+        close(after(x), spline(x[:, 0]), 1e-5)
+        for channel, shape in enumerate(shapes[:3]):
+            assert_shape(js.Spline(spline.basis, spline.coef[:, channel]), shape, 1e-5)
+        if sign == 1:
+            close(after(x), target, 0.02)
+
+
+def _misfit(x, target, layer):
+    return ((layer(x) - target) ** 2).mean()
+
+
+def test_a_tuple_gives_every_channel_all_its_shapes():
+    layer = TrainableSpline(WIDE, shape=("increasing", "convex"), channels=2, key=KEY)
+    scrambled = eqx.tree_at(lambda m: m.raw, layer, jax.random.normal(KEY, layer.raw.shape))
+    assert_shape(scrambled.spline, ("increasing", "convex"), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"), [(["increasing"], "each of the 2 channels"), (["nonnegative", None], "two layers")]
+)
+def test_bad_lists_of_shapes(shape, message):
+    with pytest.raises(ValueError, match=message):
+        TrainableSpline(WIDE, shape=shape, channels=2, key=KEY)
+
+
+@pytest.mark.parametrize("grid", [5, 6, 10, 50])
+@pytest.mark.parametrize("kind", ["binary", "wide binary", "log-normal", "far log-normal"])
+def test_refining_adds_no_roughness(kind, grid):
+    normal = np.random.default_rng(0).normal(size=(500, 2))
+    batch = {
+        "binary": 1.0 * (normal > 0),
+        "wide binary": 20.0 * (normal > 0),
+        "log-normal": np.exp(normal),
+        "far log-normal": np.exp(2 * normal),
+    }[kind]
+    model = KAN([2, 5, 1], key=KEY)
+    finer = model.refine(batch, grid)
+    assert finer.roughness() <= 1.26 * model.roughness()
+    close(jax.vmap(finer)(batch), jax.vmap(model)(batch), 0.03)
+
+
+def test_bound_methods_are_pytrees():
+    model = KAN([3, 2], key=KEY)
+    through_method = eqx.filter_grad(lambda method: method())(model.roughness)
+    assert eqx.tree_equal(through_method.__self__, eqx.filter_grad(lambda m: m.roughness())(model))
+    assert abs(through_method.__self__.layers[0].coef).max() > 0
+
+    spline = js.Spline(CUBIC, jnp.ones(7))
+    areas = eqx.filter_grad(lambda integral: integral(0.0, 1.0))(spline.integral).__self__.coef
+    close(areas, CUBIC.integral(1.0), 1e-6)
+    close(jax.jit(spline.integral)(0.0, 1.0), 1, 1e-6)
+    close(pickle.loads(pickle.dumps(spline.integral))(0.0, 1.0), 1, 1e-6)
+    assert list(inspect.signature(spline.integral).parameters) == ["a", "b"]
+    assert spline.integral.__doc__ == js.Spline.integral.__doc__
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda value: js.BSpline(knots=[value], boundary=(-1, 1)),
+        lambda value: js.Spline(CUBIC, np.full(7, value)),
+        lambda value: js.Smooth(1 + value),
+        lambda value: js.Quantile(0.1 + value),
+        lambda value: KAN([2, 1], boundary=(value, 1), key=KEY),
+    ],
+    ids=["basis", "spline", "penalty", "loss", "network"],
+)
+def test_equal_modules_have_equal_hashes(make):
+    assert hash(make(0.5)) == hash(make(0.5))
+    assert len({make(0.5), make(0.5), make(0.25)}) == 2
+
+
+def test_equal_modules_can_be_jitted_inside_a_trace():
+    first, second = (js.Spline(CUBIC, jnp.ones(7)) for _ in range(2))
+    close(jax.jit(lambda x: jax.jit(first)(x) + jax.jit(second)(x))(0.5), 2, 1e-6)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..bases._basis import MAX_DEGREE
-from ..dispatch import Array
+from ..dispatch import Array, precise
 from ..inputs import as_count, as_parameter, refuse_tracers
 from ..trees import Module, replace
 from ._edges import edge_columns, identity_coef, refit, roughness_root
@@ -80,7 +80,7 @@ class KANLayer(Module):
         self.degree, self.activation = as_count("degree", degree, 0, MAX_DEGREE), activation
         dtype = jnp.result_type(float) if dtype is None else dtype
         breaks = np.tile(np.linspace(ends[0], ends[1], grid + 1), (shape[1], 1))
-        self.breaks = freeze(breaks, jnp.promote_types(dtype, jnp.float32))
+        self.breaks = freeze(breaks, np.float64 if jnp.dtype(dtype) == np.float64 else np.float32)
 
         weight_key, slope_key, noise_key = jax.random.split(key, 3)
         self.weight = jax.random.normal(weight_key, shape, dtype) * (0.25 / shape[1]) ** 0.5
@@ -91,7 +91,7 @@ class KANLayer(Module):
         # The noise spares the ends, whose slopes carry on past the grid.
         noise = jax.random.normal(noise_key, (*shape, len(at)), dtype) * 0.1
         inner = (np.arange(len(at)) > 1) & (np.arange(len(at)) < len(at) - 2)
-        self.coef = (lines * at[None, None] + noise * inner[None, None]) / shape[1] ** 0.5
+        self.coef = (lines * at[None, None] + jnp.where(inner[None, None], noise, 0)) / shape[1] ** 0.5
 
     def __call__(self, x: Any, *, key: jax.Array | None = None) -> jax.Array:
         """From shape (in_size,) to (out_size,). `key` is ignored, as in other Equinox layers."""
@@ -123,6 +123,7 @@ class KANLayer(Module):
         """The ends of each input's grid: shape (in_size, 2)."""
         return thaw(self.breaks)[:, :: self.grid]
 
+    @precise
     def edges(self, x: Array) -> jax.Array:
         """What each input adds to each output, for one example: shape (out_size, in_size)."""
         columns = edge_columns(thaw(self.breaks), x, self.degree)
@@ -132,6 +133,7 @@ class KANLayer(Module):
         """The sum over edges of their mean size on a batch. Added to a loss, it switches whole edges off."""
         return jnp.abs(jax.vmap(self.edges)(jnp.asarray(x_batch))).mean(0).sum()
 
+    @precise
     def roughness(self) -> jax.Array:
         """The sum over edges of the integral of the spline's squared second derivative over the grid."""
         root = jax.vmap(roughness_root, (0, None))(thaw(self.breaks), self.degree)
@@ -141,7 +143,8 @@ class KANLayer(Module):
         """A layer with `grid` intervals that follow the batch, of shape (n, in_size), and the same function.
 
         The old knots are kept, so the function is the same everywhere, if the grid has room for them and the
-        batch lies within the boundary. Otherwise it is the nearest in least squares, on the batch above all.
+        batch lies within the boundary. Otherwise it is the nearest in least squares, on the batch above all,
+        of the functions whose `roughness` is at most a quarter higher.
         """
         refuse_tracers("refine", "it between training steps, outside jit", self, x_batch)
         x = as_parameter("x_batch", x_batch)
@@ -159,6 +162,7 @@ class KANLayer(Module):
 
 
 @jax.jit
+@jax.numpy_dtype_promotion("standard")
 def _forward(layer: KANLayer, x: jax.Array) -> jax.Array:
     dtype = jnp.promote_types(x.dtype, layer.coef.dtype)
     at, x = x.astype(jnp.promote_types(dtype, layer.breaks.dtype)), x.astype(dtype)

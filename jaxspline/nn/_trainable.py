@@ -12,7 +12,7 @@ from ..bases._basis import check_basis, check_columns_limit
 from ..bases._frames import BSplineFrame
 from ..bases._knotted import KnotBasis
 from ..columns import as_numbers
-from ..dispatch import Array, cast, jitted, namespace, to_host
+from ..dispatch import Array, cast, jitted, namespace, pad, precise, to_host
 from ..inputs import as_count, as_positive
 from ..solvers.active_set import cone_weights
 from ..solvers.shapes import Shape, check_shape, frame_generators, read_shape
@@ -24,7 +24,10 @@ LEAST_WEIGHT = 1e-6
 
 
 class Layout(NamedTuple):
-    """Generators of the cone get the weights `origin + mixing @ w`, for w from `raw`."""
+    """Generators of the cone get the weights `origin + mixing @ w`, for w from `raw`.
+
+    If the channels differ in shape, `origin` and `mixing` have a last axis for them, and zeros as padding.
+    """
 
     basis: Basis
     origin: Array
@@ -42,7 +45,7 @@ class TrainableSpline(Module):
 
     Args:
         basis: A placed basis. One with a size and a boundary gets evenly spaced knots.
-        shape: As in `fit`.
+        shape: As in `fit`, where a tuple combines shapes. With `channels`, a list gives one for each channel.
         free_knots: Train the knots too. Their gaps are a softmax with a floor, so they stay in order.
         channels: Have this many curves on the same knots, one for each entry of the input's last axis.
         min_gap: The floor on gaps between free knots, in x's units. By default, a hundredth of their mean.
@@ -61,6 +64,7 @@ class TrainableSpline(Module):
     layout: Layout
     shape: Shape = eqx.field(static=True)
     free: int = eqx.field(static=True)
+    channel_shapes: tuple[Shape, ...] = eqx.field(static=True)
 
     def __init__(
         self,
@@ -76,15 +80,20 @@ class TrainableSpline(Module):
         if not basis.placed and basis.df and isinstance(basis, KnotBasis) and basis.boundary is not None:
             basis = replace(basis, spacing="uniform").place(basis.boundary)
         basis.check_placed()
-        basis, shape = cast(to_host(basis), float), read_shape(shape)
-        start = self.near(basis, _simple_curve(basis, shape), shape, free_knots, min_gap, floor=0.01)
+        basis = cast(to_host(basis), float)
+        channels = None if channels is None else as_count("channels", channels, 1)
+        shapes = _read_shapes(shape, channels)
+        starts = {
+            each: self.near(basis, _simple_curve(basis, each), each, free_knots, min_gap, floor=0.01)
+            for each in dict.fromkeys(shapes)
+        }
+        start = starts[shapes[0]]
+        if len(starts) > 1:
+            start = _side_by_side([starts[each] for each in shapes])
+        elif channels is not None:
+            start = replace(start, raw=jnp.tile(start.raw[:, None], (1, channels)))
         vars(self).update(vars(start.frozen()))
-        raw = (
-            start.raw
-            if channels is None
-            else jnp.tile(start.raw[:, None], (1, as_count("channels", channels, 1)))
-        )
-        self.raw = raw + 0.02 * jax.random.normal(key, raw.shape, raw.dtype)
+        self.raw = start.raw + 0.02 * jax.random.normal(key, start.raw.shape, start.raw.dtype)
 
     @classmethod
     def from_fit(cls, fit: Any, *, free_knots: bool = False, min_gap: Any = None) -> "TrainableSpline":
@@ -129,6 +138,7 @@ class TrainableSpline(Module):
             layout=Layout(basis, origin, mixing, min_gap),
             shape=shape,
             free=free,
+            channel_shapes=(),
         )
 
     def frozen(self) -> "TrainableSpline":
@@ -164,12 +174,61 @@ class TrainableSpline(Module):
         widths = min_gap + (high - low - len(self.gaps) * min_gap) * jax.nn.softmax(self.gaps)
         return replace(basis, knots=low + jnp.cumsum(widths)[:-1])
 
+    @precise
     def frame_coef(self) -> Array:
+        if self.channel_shapes:
+            return self._frame_coef_by_channel()
         _, origin, mixing, _ = thaw(self.layout)
         weights = jnp.concatenate([self.raw[: self.free], jax.nn.softplus(self.raw[self.free :])])
-        with jax.default_matmul_precision("highest"):
-            weights = jnp.expand_dims(origin, range(1, weights.ndim)) + mixing @ weights
-            return jnp.asarray(frame_generators(self.basis.frame(), self.shape)[0], weights.dtype) @ weights
+        weights = jnp.expand_dims(origin, range(1, weights.ndim)) + mixing @ weights
+        return jnp.asarray(frame_generators(self.basis.frame(), self.shape)[0], weights.dtype) @ weights
+
+    def _frame_coef_by_channel(self) -> Array:
+        _, origin, mixing, _ = thaw(self.layout)
+        frame = self.basis.frame()
+        count = len(self.raw)
+        distinct = list(dict.fromkeys(self.channel_shapes))
+        cones = [frame_generators(frame, shape) for shape in distinct]
+        cone_of_channel = np.array([distinct.index(shape) for shape in self.channel_shapes])
+        generators = jnp.stack([pad(columns, None, count) for columns, _ in cones], dtype=self.raw.dtype)
+        is_free = np.array([np.arange(count) < free for _, free in cones])
+        weights = jnp.where(is_free[cone_of_channel].T, self.raw, jax.nn.softplus(self.raw))
+        weights = origin + jnp.einsum("ijc,jc->ic", mixing, weights)
+        return jnp.einsum("cki,ic->kc", generators[cone_of_channel], weights)
+
+
+def _read_shapes(shape: Any, channels: int | None) -> list[Shape]:
+    """One shape for all channels, or one for each."""
+    if channels is None or not isinstance(shape, list):
+        return [read_shape(shape)]
+    if len(shape) != channels:
+        raise ValueError(
+            f"shape is a list, so it needs an entry for each of the {channels} channels; got {shape}. "
+            "To give every channel several shapes, pass a tuple."
+        )
+    shapes = [read_shape(each) for each in shape]
+    if len({"nonnegative" in each for each in shapes}) > 1:
+        raise ValueError(
+            'shape must make all channels "nonnegative" or none, since their tails differ. Use two layers.'
+        )
+    return shapes
+
+
+def _side_by_side(layers: list[TrainableSpline]) -> TrainableSpline:
+    """One layer with these as its channels. Its `shape` is what they all share."""
+    count = max(len(layer.raw) for layer in layers)
+    first = layers[0]
+    layout = first.layout._replace(
+        origin=np.stack([pad(layer.layout.origin, count) for layer in layers], axis=-1),
+        mixing=np.stack([pad(layer.layout.mixing, count, count) for layer in layers], axis=-1),
+    )
+    return replace(
+        first,
+        raw=jnp.stack([pad(layer.raw, count) for layer in layers], axis=-1),
+        layout=layout,
+        shape=tuple(name for name in first.shape if all(name in layer.shape for layer in layers)),
+        channel_shapes=tuple(layer.shape for layer in layers),
+    )
 
 
 @jitted
@@ -178,8 +237,12 @@ def _spline(layer: TrainableSpline) -> Spline:
 
 
 @eqx.filter_jit
+@precise
 def _by_channel(layer: TrainableSpline, x: Array, derivative: int) -> Array:
-    return jax.vmap(lambda raw, x: replace(layer, raw=raw)(x, derivative), -1, -1)(layer.raw, x)
+    def channel(coef: Array, x: Array) -> Array:
+        return Spline.from_frame(layer.basis, coef, "nonnegative" in layer.shape)(x, derivative)
+
+    return jax.vmap(channel, -1, -1)(layer.frame_coef(), x)
 
 
 def inverse_softplus(weights: Array) -> Array:
