@@ -149,3 +149,43 @@ def test_lowers_for_cuda(name):
     # A layer follows its caller's choice of precision, as other layers do.
     products = [line for line in text.splitlines() if "hlo.dot_general" in line and name != "kan"]
     assert all("HIGHEST" in line for line in products)
+
+
+@pytest.mark.parametrize("name", PURE)
+def test_traces_under_strict_dtype_promotion(name):
+    with jax.numpy_dtype_promotion("strict"):
+        assert jax.eval_shape(PURE[name], jnp.asarray(U)).dtype == jnp.float32
+
+
+def test_host_fits_under_strict_dtype_promotion():
+    with jax.numpy_dtype_promotion("strict"):
+        strict = js.fit(U, Y > 0, family="binomial").se(U)
+    close(strict, js.fit(U, Y > 0, family="binomial").se(U))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: CUBIC,
+        lambda: js.Fourier(2, 1),
+        lambda: js.fit(U, Y),
+        lambda: js.fit(U, Y).se,
+        lambda: js.Spline(CUBIC, np.linspace(0, 1, 7)).inverse,
+        lambda: js.nn.TrainableSpline(CUBIC, free_knots=True, key=KEY),
+        lambda: lambda x: js.nn.TrainableSpline(CUBIC, channels=2, key=KEY)(x[:, None]),
+        lambda: lambda x: jax.vmap(js.nn.KAN([1, 2, 1], key=KEY))(x[:, None]),
+        lambda: jax.vmap(lambda power: js.least_squares(U, U**power, CUBIC).coef),
+    ],
+    ids=["basis", "formula", "fit", "se", "inverse", "trainable", "channels", "kan", "many fits"],
+)
+def test_exports_with_a_symbolic_batch(make):
+    function = make()
+    batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), jnp.float32)
+    exported = jax.export.export(jax.jit(lambda x: function(x)))(batch)
+    x = jnp.linspace(0.1, 0.9, 7)
+    close(exported.call(x), function(x), 1e-5)
+
+
+def test_host_fits_run_at_once_inside_a_trace():
+    wanted = js.fit(U, Y, CUBIC).rss
+    close(jax.jit(lambda factor: factor * float(js.fit(U, Y, CUBIC).rss))(2.0), 2 * wanted, 1e-6)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from common import CUBIC, NOISE, U, Y, assert_shape, close, nnls_rss, noisy
+from common import CUBIC, CUBIC_RSS, NOISE, U, Y, assert_shape, close, nnls_rss, noisy
 from scipy import optimize, special
 
 import jaxspline as js
@@ -142,10 +142,118 @@ def test_descend_under_vmap(optimizer):
     assert np.isnan(history[2]).all()
 
 
-def test_default_minibatches_settle():
-    x, y = noisy(5000)
+@pytest.mark.parametrize(
+    ("truth", "sd"),
+    [
+        (lambda x: np.sin(6 * x), 0.3),
+        (lambda x: np.floor(4 * x), 0.1),
+        (lambda x: np.exp(-200 * (x - 0.3) ** 2), 0.05),
+        (lambda x: np.exp(5 * x), 1.0),
+        (lambda x: 0 * x, 1.0),
+    ],
+    ids=["sine", "steps", "peak", "growth", "flat"],
+)
+def test_default_minibatches_settle(truth, sd):
+    x, y = noisy(5000, truth=truth, sd=sd)
     best = js.fit(x, y, js.BSpline(df=12))
     for seed in range(4):
         fit = js.fit_gradient(x, y, best.basis, batch_size=32, init="cold", seed=seed)
         assert fit.converged
         assert fit.rss <= 1.002 * best.rss
+
+
+def absolute(prediction, y):
+    return abs(y - prediction)
+
+
+@STARTS
+@pytest.mark.parametrize("shape", [None, "increasing"])
+def test_a_callers_loss_with_corners_converges(shape, init):
+    fit = js.fit_gradient(X, STEPS, MONOTONE, loss=absolute, shape=shape, init=init)
+    median = js.fit_gradient(X, STEPS, MONOTONE, loss=js.Quantile(0.5), shape=shape)
+    assert fit.converged
+    assert abs(STEPS - fit(X)).sum() <= 1.0001 * abs(STEPS - median(X)).sum()
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda p, y: jnp.sqrt(p - y + 3),
+        lambda p, y: jnp.exp(y - p),
+        lambda p, y: jax.nn.softplus(-jnp.sign(y) * p),
+    ],
+    ids=["ends in NaN", "falls for ever", "separable"],
+)
+def test_a_loss_with_no_minimum_has_not_converged(loss):
+    with pytest.warns(js.ConvergenceWarning):
+        assert not js.fit_gradient(U, np.sin(6 * U + 0.1), CUBIC, loss=loss).converged
+
+
+@pytest.mark.parametrize("shape", [None, "increasing"])
+def test_an_optimiser_that_hardly_moves_has_not_converged(shape):
+    with pytest.warns(js.ConvergenceWarning, match="not at a minimum"):
+        fit = js.fit_gradient(X, STEPS, MONOTONE, shape=shape, optimizer=optax.sgd(1e-12), init="cold")
+    assert not fit.converged
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.chain(optax.sgd(1.0), optax.scale_by_backtracking_linesearch(20, store_grad=False)),
+        optax.MultiSteps(ADAM, 3),
+    ],
+    ids=["backtracking", "MultiSteps"],
+)
+def test_other_kinds_of_optimiser(optimizer):
+    fit = js.fit_gradient(U, Y, CUBIC, optimizer=optimizer, init="cold")
+    assert fit.converged
+    close(fit.rss, CUBIC_RSS, 1e-4)
+    best, _ = js.descend(jnp.zeros(2), lambda w: ((w - 1) ** 2).sum(), optimizer=optimizer, steps=900)
+    close(best, 1, 1e-3)
+
+
+@pytest.mark.parametrize("size", [1e5, 1e12, -1e100])
+@pytest.mark.parametrize("loss", [js.Quantile(0.5), js.Quantile(0.8), js.Huber(0.1)], ids=repr)
+def test_the_size_of_an_outlier_does_not_matter(loss, size):
+    wild = np.isin(np.arange(101), [20, 45, 83])
+    fit = js.fit_gradient(U, Y + size * wild, CUBIC, loss=loss)
+    assert fit.converged
+    close(fit(U), js.fit_gradient(U, Y + np.sign(size) * 10 * wild, CUBIC, loss=loss)(U), 2e-3)
+    tail_slope = float(loss(0.0, np.sign(size) * 1e9)) / 1e9
+    np.testing.assert_allclose(fit.history[-1], 3 * abs(size) * tail_slope, 1e-3)
+
+
+def test_a_curve_may_follow_values_that_look_wild():
+    y = np.where(U > 0.8, 1e9 * (U - 0.8), 0.1 * NOISE)
+    fit = js.fit_gradient(U, y, js.BSpline(1, knots=[0.8]), loss=js.Quantile(0.5))
+    np.testing.assert_allclose(fit(1.0), 2e8, rtol=1e-6)
+    assert abs(fit(0.4)) < 0.1
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
+@pytest.mark.parametrize(
+    "loss",
+    ["squared", "huber", js.Quantile(0.1), absolute],
+    ids=lambda loss: getattr(loss, "__name__", str(loss)),
+)
+@pytest.mark.parametrize(
+    "options", [{}, {"shape": "increasing", "penalty": js.Smooth(), "init": "cold"}], ids=["plain", "shaped"]
+)
+def test_the_curve_does_not_depend_on_units(options, loss, scale):
+    def curve(x_unit=1.0, y_unit=1.0, w_unit=1.0):
+        # A tenth of these y lie below zero, so zero is a better start for that quantile than their mean is.
+        y = y_unit * STEPS
+        fit = js.fit_gradient(x_unit * X, y, MONOTONE, loss=loss, weights=w_unit * (1 + X), **options)
+        assert fit.converged
+        return fit(x_unit * X) / y_unit
+
+    wanted = curve()
+    for unit in "x_unit", "y_unit", "w_unit":
+        close(curve(**{unit: scale}), wanted, 2e-3 if loss is absolute else 1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"loss": js.Quantile(0.5), "shape": "increasing"}], ids=str)
+def test_under_debug_nans(options):
+    wanted = js.fit_gradient(X, STEPS, MONOTONE, **options)
+    with jax.debug_nans(True), jax.numpy_dtype_promotion("strict"):
+        close(js.fit_gradient(X, STEPS, MONOTONE, **options)(X), wanted(X))

@@ -8,35 +8,37 @@ import numpy as np
 import optax
 
 from ..bases import Basis, Spline
-from ..dispatch import bucket, double_precision, is_jax, pad, to_host
+from ..dispatch import Array, bucket, double_precision, is_jax, pad, to_host
 from ..exceptions import ConvergenceWarning, warn
 from ..inputs import Rows, as_count, check_choice, check_rows
 from ..nn import TrainableSpline
-from ..solvers.descent import Descent, check_optimizer
+from ..solvers.descent import Optimizer, read_optimizer
 from ..solvers.least_squares import frame_coef
-from ..solvers.losses import Loss, Quantile, RoundedQuantile, read_loss, squared
+from ..solvers.losses import Fenced, Huber, Loss, Quantile, RoundedQuantile, read_loss, squared
 from ..solvers.penalties import Lasso, Penalty, lam_of
 from ..solvers.shapes import Shape
+from ..threads import one_blas_thread
 from ..trees import replace
 from .closed_form import build_fit, checked_solution, domain_of, moments_of_rows, refined, sample_of
 from .fit import default_penalty, read_model
 from .free_knots import best_knots, with_knot_errors
 from .objective import Objective, by_span
 from .result import Fit
-from .starts import mixing_for, pilot_for
-from .training import train
+from .starts import Fences, Pilot, fences_for, mixing_for, pilot_for
+from .training import Outcome, train
 from .unsized import grown_basis, is_unsized
 
 MAX_STEPS = 10**7
 
 
+@one_blas_thread
 def fit_gradient(
     x: Any,
     y: Any,
     basis: Basis,
     *,
     loss: Any = "squared",
-    optimizer: optax.GradientTransformation | None = None,
+    optimizer: Optimizer | None = None,
     steps: int | None = None,
     batch_size: int | None = None,
     shape: Any = None,
@@ -50,8 +52,8 @@ def fit_gradient(
     """Train a `TrainableSpline` with Optax, to minimise sum(w * loss) + lam * penalty.
 
     The weights are trained in units of the data's spread, so one learning rate suits any units of x and y.
-    The result is the best iterate. A run that diverges raises `FloatingPointError`, and one that runs out of
-    steps warns and sets `converged` to False. The arguments that `fit` has mean the same here.
+    The result is the best iterate. A run that diverges raises `FloatingPointError`. One that does not reach a
+    stationary point warns and sets `converged` to False. The arguments that `fit` has mean the same here.
 
     Args:
         x: The predictor.
@@ -101,7 +103,7 @@ class Trainer(NamedTuple):
     def of(
         cls,
         loss: Any = "squared",
-        optimizer: optax.GradientTransformation | None = None,
+        optimizer: Optimizer | None = None,
         steps: int | None = None,
         batch_size: int | None = None,
         free_knots: bool = False,
@@ -110,7 +112,7 @@ class Trainer(NamedTuple):
     ) -> "Trainer":
         check_choice("init", init, ("auto", "cold"))
         if optimizer is not None:
-            check_optimizer(optimizer)
+            optimizer = read_optimizer(optimizer)
         steps = None if steps is None else as_count("steps", steps, 1, MAX_STEPS)
         batch_size = None if batch_size is None else as_count("batch_size", batch_size, 1)
         return cls(
@@ -129,18 +131,23 @@ class Trainer(NamedTuple):
         layers, objectives = zip(
             *(self._plan(rows, basis, penalty, shape, size) for rows in row_sets), strict=True
         )
-        if len({layer.raw.shape for layer in layers}) == 1:
+        kinds = {(layer.raw.shape, type(each.loss)) for layer, each in zip(layers, objectives, strict=True)}
+        if len(kinds) == 1:
             runs = train(list(layers), list(objectives), self.optimizer, self.steps)
         else:
             runs = [
                 train([a], [b], self.optimizer, self.steps)[0]
                 for a, b in zip(layers, objectives, strict=True)
             ]
-        return [self._finish(*each) for each in zip(row_sets, layers, objectives, runs, strict=True)]
+        return [self._finish(*each) for each in zip(row_sets, objectives, runs, strict=True)]
 
     def _plan(
         self, rows: Rows, basis: Basis, penalty: Penalty | None, shape: Shape, size: int
     ) -> tuple[TrainableSpline, Objective]:
+        data_rows = rows
+        fences = None if self.loss is squared else fences_for(rows)
+        if fences is not None:
+            rows = fences.tame(rows)
         min_gap = None
         if self.free_knots and not (self.cold and basis.df):
             basis, min_gap, _ = best_knots(rows, basis, shape, seed=self.seed)
@@ -152,7 +159,8 @@ class Trainer(NamedTuple):
         spread = float(np.sqrt(normal.squares / weight)) or abs(float(normal.center)) or 1.0
         solution = checked_solution(moments, penalty, shape)
         start = Spline.from_frame(basis, frame_coef(moments, solution))
-        pilot = pilot_for(rows, self.loss, start, float(normal.center), spread, self.cold)
+        noise = float(np.sqrt(max(solution.rss, 0) / weight))
+        pilot = pilot_for(rows, self.loss, start, float(normal.center), spread, noise, self.cold)
         assert not isinstance(penalty, Lasso)
         if penalty is not None and penalty.lam is None:
             penalty = penalty.at(solution.lam * pilot.stiffness)
@@ -166,47 +174,84 @@ class Trainer(NamedTuple):
             key = jax.random.PRNGKey(self.seed)
             batch_size = self.batch_size if self.batch_size and self.batch_size < len(rows.x) else None
             by_moments = self.loss is squared and not self.free_knots and not batch_size
-            data: Any = normal if by_moments else _columns(rows, size)
+            data: Any = normal if by_moments else _columns(data_rows, size)
             if not (by_moments or self.free_knots or batch_size):
                 data = by_span(basis, *data)
         unit = np.asarray(weight * pilot.stiffness * pilot.spread**2)
-        loss = pilot.loss
-        if isinstance(loss, Quantile) and self.optimizer is None and not batch_size:
-            loss = RoundedQuantile(loss, np.asarray(pilot.cost + 1e-12 * spread))
-        return layer, Objective(data, np.asarray(len(rows.x)), loss, penalty, unit, key, batch_size)
+        loss = self._trained_loss(pilot, fences, rounded=self.optimizer is None and not batch_size)
+        relative_noise = np.asarray(pilot.noise / pilot.spread)
+        count = np.asarray(len(rows.x))
+        return layer, Objective(data, count, loss, penalty, unit, relative_noise, key, batch_size)
 
-    def _finish(self, rows: Rows, layer: TrainableSpline, objective: Objective, run: Descent) -> Fit:
+    def _trained_loss(self, pilot: Pilot, fences: Fences | None, rounded: bool) -> Loss:
+        """A loss with the same minimum that is easier to descend."""
+        loss = pilot.loss
+        corner = loss.delta if isinstance(loss, Huber) else np.inf
+        if isinstance(loss, Quantile):
+            corner = np.asarray(pilot.cost + 1e-12 * pilot.spread)
+            if rounded:
+                loss = RoundedQuantile(loss, corner)
+        if fences is not None and corner is not None and corner < fences.reach / 2:
+            return Fenced(loss, np.asarray(fences.center), np.asarray(fences.reach))
+        return loss
+
+    def _finish(self, rows: Rows, objective: Objective, outcome: Outcome) -> Fit:
+        run = outcome.run
+        layer = outcome.layer
         if run.diverged:
             advice = "Lower the learning rate" if run.step else "Check that the loss is defined near y"
             raise FloatingPointError(
                 f"The fit diverged at step {run.step}, where its loss was {run.history[run.step]:.3g}. "
                 f"{advice}."
             )
-        if not run.converged:
+        if not run.stopped:
             warn(
                 f"The loss had not settled after {run.step:,} steps. Raise steps=, or use the default "
                 "optimizer.",
                 ConvergenceWarning,
             )
+        elif not outcome.converged:
+            warn(
+                f"The loss stopped falling after {run.step:,} steps, but not at a minimum. Check that it has "
+                "one and is defined around it, or try another optimizer or batch_size.",
+                ConvergenceWarning,
+            )
         with double_precision():
-            basis, coef = to_host(_curve(replace(layer, raw=run.best[0], gaps=run.best[1])))
-        penalty, shape, moments = objective.penalty, layer.shape, moments_of_rows(rows, basis)
-        penalty = None if penalty is None else to_host(penalty)
-        solution, normal = checked_solution(moments, penalty, shape), moments.normal
-        coef = coef - normal.center * basis.frame().one
-        solution = solution._replace(
-            coef=coef, rss=normal.squares - coef @ (2 * normal.rhs - normal.gram @ coef)
-        )
-        fit = build_fit(
-            moments, refined(rows, moments, solution, False), penalty, shape, domain_of(basis, rows.extent)
-        )
+            basis, coef = to_host(_curve(layer))
+        penalty = None if objective.penalty is None else to_host(objective.penalty)
+        fit = _fit_with(coef, rows, basis, penalty, layer.shape)
         history = run.history[: run.step] * np.asarray(objective.unit)
-        fit = replace(fit, labels=rows.labels, converged=bool(run.converged), extras={"history": history})
+        loss = objective.loss
+        if isinstance(loss, Fenced):
+            # Coefficients pass through the mean of y, which wild values would make too large to hold them.
+            tame = Fences(float(loss.center), float(loss.reach)).tame(rows)
+            fit = replace(_fit_with(coef, tame, basis, penalty, layer.shape), scores=fit.scores)
+            history = history + _constant(loss, rows)
+            loss = loss.loss
+        fit = replace(fit, labels=rows.labels, converged=outcome.converged, extras={"history": history})
         if self.loss is not squared:
-            name = getattr(self.loss, "__name__", repr(getattr(objective.loss, "exact", objective.loss)))
+            name = getattr(self.loss, "__name__", repr(getattr(loss, "exact", loss)))
             scores = fit.scores._replace(edf=fit.scores.edf + self.free_knots * len(fit.knots))
             return replace(fit, estimator="loss", errors=None, notes=(f"Loss: {name}",), scores=scores)
         return with_knot_errors(fit, rows) if self.free_knots else fit
+
+
+def _fit_with(coef: Array, rows: Rows, basis: Basis, penalty: Penalty | None, shape: Shape) -> Fit:
+    """The least-squares fit's record, with these frame coefficients in place of its own."""
+    moments = moments_of_rows(rows, basis)
+    normal = moments.normal
+    coef = coef - normal.center * basis.frame().one
+    rss = normal.squares - coef @ (2 * normal.rhs - normal.gram @ coef)
+    solution = checked_solution(moments, penalty, shape)._replace(coef=coef, rss=rss)
+    solution = refined(rows, moments, solution, False)
+    return build_fit(moments, solution, penalty, shape, domain_of(basis, rows.extent))
+
+
+def _constant(loss: Fenced, rows: Rows) -> float:
+    """What the fences took from the sum of the losses."""
+    with double_precision():
+        constants = loss.constant(jnp.asarray(rows.y, float))
+        return float(jnp.sum(constants if rows.weights is None else constants * rows.weights))
 
 
 @jax.jit

@@ -14,7 +14,7 @@ from ..dispatch import Array, jitted, namespace, pad
 from ..kernels.rows import sum_rows
 from ..kernels.search import take
 from ..nn import TrainableSpline
-from ..solvers.losses import Loss, RoundedQuantile
+from ..solvers.losses import Fenced, Loss, RoundedQuantile
 from ..solvers.moments import Normal
 from ..solvers.penalties import Ridge, Smooth, lam_of, penalty_root
 from ..trees import Node, replace
@@ -27,6 +27,7 @@ class Objective(Node):
         data: The columns x, y and w, which may be laid out `by_span`; or, for squares on fixed knots, just
             their normal equations.
         rows: How many leading rows are not padding.
+        noise: The size of a typical residual, in the units of training.
     """
 
     data: Normal | tuple[Any, Array, Array]
@@ -34,6 +35,7 @@ class Objective(Node):
     loss: Loss
     penalty: Smooth | Ridge | None
     unit: Array
+    noise: Array
     key: Array
     batch_size: int | None = eqx.field(static=True)
 
@@ -67,11 +69,9 @@ class Objective(Node):
         total = weighted_loss(self.loss, layer(x), y, w)
         return self._penalised(layer, total * self.rows / self.batch_size)
 
-    def sharpened(self) -> "Objective":
+    def sharpened(self, factor: float) -> "Objective":
         """Nearer to the exact loss, if this one is rounded. That never raises its value."""
-        if not isinstance(self.loss, RoundedQuantile):
-            return self
-        return replace(self, loss=replace(self.loss, width=self.loss.width / 4))
+        return replace(self, loss=_sharpened(self.loss, factor))
 
     def _penalised(self, layer: TrainableSpline, total: Array) -> Array:
         if self.penalty is not None:
@@ -80,6 +80,14 @@ class Objective(Node):
                 * ((penalty_root(layer.basis, self.penalty) @ layer.frame_coef()) ** 2).sum()
             )
         return total / self.unit
+
+
+def _sharpened(loss: Loss, factor: float) -> Loss:
+    if isinstance(loss, Fenced):
+        return replace(loss, loss=_sharpened(loss.loss, factor))
+    if isinstance(loss, RoundedQuantile):
+        return replace(loss, width=loss.width / factor)
+    return loss
 
 
 def by_span(basis: Basis, x: Array, y: Array, w: Array) -> tuple[Any, Array, Array]:

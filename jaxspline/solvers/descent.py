@@ -1,7 +1,7 @@
 """The one Optax loop."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
@@ -12,6 +12,7 @@ from ..dispatch import Array
 from ..inputs import as_count
 
 M = TypeVar("M")
+Optimizer: TypeAlias = optax.GradientTransformation | optax.MultiSteps
 
 # A loss that grows by this factor has diverged, though it may take many more steps to overflow.
 _BLOWN_UP = 1e12
@@ -23,6 +24,7 @@ class Descent(NamedTuple):
     Attributes:
         history: The loss before each step. Entries from `step` on are not filled.
         stalls: How many windows of steps in a row have gained nothing.
+        stopped: Whether the run has ceased to gain. That does not make its best point a minimum.
     """
 
     model: Any
@@ -32,21 +34,20 @@ class Descent(NamedTuple):
     history: jax.Array
     step: Array
     stalls: Array
-    converged: Array
+    stopped: Array
     diverged: Array
 
     def restart(self, model: Any, optimizer: optax.GradientTransformation) -> "Descent":
         """Go on from another point, with the optimiser's memory cleared."""
-        return self._replace(
-            model=model,
-            state=_strong(optimizer.init(model)),
-            stalls=0 * self.stalls,
-            converged=jnp.array(False),
-        )
+        return self.resume()._replace(model=model, state=_strong(optimizer.init(model)))
+
+    def resume(self) -> "Descent":
+        """Go on from where the run stopped."""
+        return self._replace(stalls=jnp.zeros_like(self.stalls), stopped=jnp.zeros_like(self.stopped))
 
 
 class Stopping(NamedTuple):
-    """A run has converged when `window` steps lower its best loss by less than `tolerance`, relatively.
+    """A run stops when `window` steps lower its best loss by less than `tolerance`, relatively.
 
     It never stops before step `earliest`. A loss below `floor` counts as zero.
     """
@@ -57,9 +58,7 @@ class Stopping(NamedTuple):
     floor: Any = 0.0
 
 
-def descend(
-    model: M, loss: Callable[[M], Array], *, optimizer: optax.GradientTransformation, steps: int
-) -> tuple[M, jax.Array]:
+def descend(model: M, loss: Callable[[M], Array], *, optimizer: Optimizer, steps: int) -> tuple[M, jax.Array]:
     """Minimise `loss(model)` over the model's floating-point arrays, in one compiled loop.
 
     It is pure, and runs under `jit` and `vmap`. It stops early once the loss has settled.
@@ -79,11 +78,12 @@ def descend(
         >>> round(float(best[0]), 4)
         3.0
     """
-    check_optimizer(optimizer)
-    return _descend(model, loss, optimizer, as_count("steps", steps, 1))
+    return _descend(model, loss, read_optimizer(optimizer), as_count("steps", steps, 1))
 
 
+# Optax itself mixes counts with floats.
 @eqx.filter_jit
+@jax.numpy_dtype_promotion("standard")
 def _descend(model: Any, loss: Any, optimizer: Any, steps: int) -> tuple[Any, jax.Array]:
     trained, fixed = eqx.partition(model, eqx.is_inexact_array)
 
@@ -96,16 +96,24 @@ def _descend(model: Any, loss: Any, optimizer: Any, steps: int) -> tuple[Any, ja
     return eqx.combine(run.best, fixed), jnp.where(jnp.arange(steps) < run.step, run.history, rest)
 
 
-def check_optimizer(optimizer: Any) -> None:
+def read_optimizer(optimizer: Optimizer) -> optax.GradientTransformation:
+    if isinstance(optimizer, optax.MultiSteps):
+        return optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)  # pyright: ignore[reportArgumentType]
     if not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(
             f"optimizer must be an Optax optimiser, such as optax.adam(0.05); got {optimizer!r:.80}."
         )
+    return optimizer
 
 
 def searches_lines(state: Any) -> bool:
     """Whether an optimiser's state keeps the loss and the gradient at the point that its search accepted."""
-    return all(optax.tree.get_all_with_path(state, name) for name in ("value", "grad"))
+    if isinstance(state, optax.MultiStepsState):
+        # Its search sees only a mean of gradients, and only now and then.
+        return False
+    values = optax.tree.get_all_with_path(state, "value")
+    grads = optax.tree.get_all_with_path(state, "grad")
+    return len(values) == len(grads) == 1 and grads[0][1] is not None
 
 
 def stopping_for(run: Descent) -> Stopping:
@@ -124,7 +132,7 @@ def begin(
     if value.shape:
         raise ValueError(f"loss must return one number, but returned shape {value.shape}. Sum or average it.")
     zero, no = jnp.zeros((), jnp.int32), jnp.array(False)
-    history = jnp.full(steps, jnp.nan, value.dtype)
+    history = jnp.zeros(steps, value.dtype)
     return Descent(
         model, None, model, jnp.full((), jnp.inf, value.dtype), history, zero, zero, no, no
     ).restart(model, optimizer)
@@ -138,7 +146,7 @@ def advance(
     stopping: Stopping,
     sampled: Callable[[Any, Array], Array] | None = None,
 ) -> Descent:
-    """Step until the run converges, diverges or has taken `until` steps.
+    """Step until the run stops, diverges or has taken `until` steps.
 
     With `sampled(model, step)`, steps follow that estimate, and only the ends of windows meet `loss`.
     """
@@ -180,12 +188,12 @@ def advance(
         # An optimiser that jitters about its best gets longer to beat it. One far above it has not settled.
         above = now - run.best_loss
         settled = (above <= stopping.tolerance * size) | ((stalls >= 3) & (above <= 0.1 * size))
-        # A line search that lets the loss rise has found no way down.
+        # A line search that lets the loss rise has found no way down. The best point still stands.
         stuck = searching & (run.step > 0) & ~(above <= 0.1 * size)
-        converged = stuck | ((stalls > 0) & settled & (run.step >= stopping.earliest))
-        return run._replace(stalls=stalls, converged=converged, diverged=run.diverged & ~stuck)
+        stopped = stuck | ((stalls > 0) & settled & (run.step >= stopping.earliest))
+        return run._replace(stalls=stalls, stopped=stopped, diverged=run.diverged & ~stuck)
 
-    return jax.lax.while_loop(lambda run: (run.step < until) & ~run.converged & ~run.diverged, window, run)
+    return jax.lax.while_loop(lambda run: (run.step < until) & ~run.stopped & ~run.diverged, window, run)
 
 
 def _strong(tree: Any) -> Any:

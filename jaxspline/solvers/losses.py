@@ -73,6 +73,30 @@ class Huber(Module):
         return f"Huber({'' if self.delta is None else show(self.delta)})"
 
 
+class Fenced(Module):
+    """A loss with straight tails, less a constant in each row whose y is further than `reach` from `center`.
+
+    The constant of a wild y would otherwise drown every change of the sum in rounding.
+    """
+
+    loss: Loss
+    center: Array
+    reach: Array
+
+    def __call__(self, prediction: Array, y: Array) -> jax.Array:
+        # The two are one function wherever the loss is straight, and the first does not cancel.
+        near = jnp.abs(prediction - self.center) < self.reach / 4
+        return jnp.where(
+            near, self.loss(prediction, self.clip(y)), self.loss(prediction, y) - self.constant(y)
+        )
+
+    def clip(self, y: Array) -> jax.Array:
+        return jnp.clip(y, self.center - self.reach, self.center + self.reach)
+
+    def constant(self, y: Array) -> Array:
+        return self.loss(self.center, y) - self.loss(self.center, self.clip(y))
+
+
 def read_loss(loss: Any) -> Loss:
     if callable(loss) and not isinstance(loss, type):
         return loss  # pyright: ignore[reportReturnType]
