@@ -8,6 +8,7 @@ from ..exceptions import trial_fits
 from ..inputs import Rows
 from ..solvers.terms import Block
 from ..tables import Key
+from ..threads import one_blas_thread
 from ..trees import replace
 from .additive_result import AdditiveFit
 from .closed_form import check_covered
@@ -28,6 +29,7 @@ from .unsized import (
 _MOST_SPANS = {1: 16 * FIRST_SPANS, 2: 24}
 
 
+@one_blas_thread
 def fit_additive(
     data: Any,
     y: Any,

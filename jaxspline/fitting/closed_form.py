@@ -18,6 +18,7 @@ from ..solvers.model import Solution
 from ..solvers.moments import Moments, accumulate, mean, takes_rows_outside
 from ..solvers.penalties import Lasso, Penalty, Smooth, check_penalty, choice_note
 from ..solvers.shapes import Shape, check_shape, read_shape
+from ..threads import one_blas_thread
 from ..trees import replace
 from .errors import FrameErrors
 from .result import Fit
@@ -27,6 +28,7 @@ from .statistics import Estimator, Scores
 REFINE_PAST = 1e5
 
 
+@one_blas_thread
 def fit_moments(moments: Moments, *, penalty: Penalty | None = None, shape: Any = None) -> Fit:
     """The fit that these moments determine: `fit` for data that were read in batches.
 

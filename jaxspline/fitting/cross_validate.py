@@ -9,6 +9,7 @@ from ..dispatch import cast, double_precision, to_host
 from ..inputs import check_choice
 from ..solvers.moments import takes_rows_outside
 from ..solvers.penalties import Lasso
+from ..threads import one_blas_thread
 from ..trees import replace
 from .closed_form import REFINE_PAST, residuals
 from .errors import unit_errors
@@ -20,6 +21,7 @@ from .splits import MOST_PASSES, Partition, Round, Splits, check_passes, read_fo
 from .study import Study
 
 
+@one_blas_thread
 def cross_validate(
     x: Any,
     y: Any,
@@ -69,6 +71,7 @@ def cross_validate(
     return _by_folds(study, bases, rounds, repeats, knots_per_fold)
 
 
+@one_blas_thread
 def select(
     x: Any,
     y: Any,

@@ -7,6 +7,7 @@ from ..bases._basis import check_basis, check_columns_limit
 from ..inputs import Rows, refuse_tracers
 from ..solvers.penalties import Penalty, Smooth, check_penalty
 from ..solvers.shapes import Shape, read_shape
+from ..threads import one_blas_thread
 from .closed_form import cast_to_host, fit_rows, sample_of
 from .generalised import fit_family
 from .responses import family_rows
@@ -15,6 +16,7 @@ from .smoothing_spline import fit_smoothing_spline, is_smoothing_spline
 from .unsized import can_use_every_x, grow, is_unsized, warn_limited
 
 
+@one_blas_thread
 def fit(
     x: Any,
     y: Any,

@@ -18,6 +18,7 @@ from ..solvers.knot_moves import Points, Settled
 from ..solvers.knot_search import MAX_KNOTS, KnotSearch, capacity_for, padded_knots
 from ..solvers.moments import span_chunk
 from ..solvers.shapes import Shape, check_shape
+from ..threads import one_blas_thread
 from ..trees import replace
 from .closed_form import center_of, fit_rows, outside_error, sample_of
 from .digest import Digest
@@ -31,6 +32,7 @@ _EXACT_STEPS = 40
 _SWING = 0.2
 
 
+@one_blas_thread
 def fit_knots(
     x: Any,
     y: Any,
