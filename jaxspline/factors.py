@@ -40,6 +40,7 @@ def read_factor(
             )
         if levels is None:
             levels = _in_order(present, cells.categories)
+            _check_spacing(argument, levels)
         codes: dict[Level | None, int] = {level: code for code, level in enumerate(levels)}
         unseen = present.keys() - codes.keys()
         if unseen:
@@ -122,6 +123,20 @@ def _unique(argument: str, values: Array) -> tuple[list[Any], Array]:
         return list(np.flatnonzero(used)), (used.cumsum() - 1)[values]
     distinct, index = xp.unique(values, return_inverse=True)
     return list(np.asarray(distinct)), index
+
+
+def _check_spacing(argument: str, levels: tuple[Level, ...]) -> None:
+    """A stray space in a file would split a level in two, and the halves would print alike."""
+    seen = {}
+    for level in levels:
+        if not isinstance(level, str):
+            continue
+        first = seen.setdefault(tuple(level.split()), level)
+        if first != level:
+            raise ValueError(
+                f"{argument} holds {first!r} and {level!r}, which differ only by spaces. Make them the same "
+                "or, if they are two levels, rename one."
+            )
 
 
 def _in_order(present: dict[Level, Any], categories: tuple[object, ...] | None) -> tuple[Level, ...]:

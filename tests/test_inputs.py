@@ -269,6 +269,12 @@ def test_levels_are_exact_in_order_and_saved(labels, wrap, levels, tmp_path):
     close(js.load(tmp_path / "fit.npz")({"g": list(labels)}), [0, 5, 10], 1e-6)
 
 
+@pytest.mark.parametrize("stray", [" New York ", "New\N{NO-BREAK SPACE}York"])
+def test_levels_that_differ_only_by_spaces_are_refused(stray):
+    with pytest.raises(ValueError, match="differ only by spaces"):
+        js.fit_additive({"g": ["New York", "Boston"] * 50 + [stray]}, Y, {"g": js.Factor()})
+
+
 def test_durations_still_match_levels_that_were_saved_as_nanoseconds():
     spans = pd.Series(pd.to_timedelta(COUNT % 3, "D")).astype("timedelta64[ns]")
     fit = js.fit_additive({"g": spans.astype(int)}, Y, {"g": js.Factor()})
