@@ -109,7 +109,9 @@ def as_narwhals(argument: str, data: Any) -> Any:
     """A Narwhals series or frame or, if it is neither, the data as they are."""
     pandas = get_pandas()
     pyarrow = get_pyarrow()
-    if pandas and isinstance(data, pandas.Index | pandas.api.extensions.ExtensionArray):
+    if pandas and isinstance(data, pandas.Index):
+        data = pandas.Series(data.to_flat_index())
+    elif pandas and isinstance(data, pandas.api.extensions.ExtensionArray):
         data = pandas.Series(data)
     elif pyarrow and isinstance(data, pyarrow.Array):
         data = pyarrow.chunked_array([data])

@@ -275,6 +275,12 @@ def test_levels_that_differ_only_by_spaces_are_refused(stray):
         js.fit_additive({"g": ["New York", "Boston"] * 50 + [stray]}, Y, {"g": js.Factor()})
 
 
+def test_folds_may_be_a_multi_index():
+    pairs = pd.MultiIndex.from_arrays([COUNT % 2, COUNT % 3])
+    wanted = js.cross_validate(U, Y, [CUBIC], folds=COUNT % 6).scores
+    close(js.cross_validate(U, Y, [CUBIC], folds=pairs).scores, wanted)
+
+
 def test_durations_still_match_levels_that_were_saved_as_nanoseconds():
     spans = pd.Series(pd.to_timedelta(COUNT % 3, "D")).astype("timedelta64[ns]")
     fit = js.fit_additive({"g": spans.astype(int)}, Y, {"g": js.Factor()})
