@@ -19,6 +19,8 @@ from .bases import (
     Step,
     TruncatedPower,
 )
+from .core.estimate import Estimate
+from .core.status import Status
 from .exceptions import (
     CandidateWarning,
     ConvergenceWarning,
@@ -32,7 +34,6 @@ from .exceptions import (
 from .fitting.additive import fit_additive
 from .fitting.additive_result import AdditiveFit
 from .fitting.anova import Anova, anova
-from .fitting.closed_form import fit_moments
 from .fitting.cross_validate import cross_validate, select
 from .fitting.effects import Effect
 from .fitting.fit import fit
@@ -40,13 +41,15 @@ from .fitting.free_knots import fit_knots
 from .fitting.gradient import fit_gradient
 from .fitting.result import Fit
 from .fitting.selection import Selection
+from .fitting.streams import fit_moments
+from .model.losses import Huber, Quantile
+from .model.penalties import Lasso, Ridge, Smooth
+from .model.terms import Factor, Tensor, Term
+from .pure.descent import descend
+from .pure.estimate import estimate
+from .pure.least_squares import least_squares
+from .pure.moments import Moments, moments
 from .sharding import shard_rows
-from .solvers.descent import descend
-from .solvers.least_squares import Status, least_squares
-from .solvers.losses import Huber, Quantile
-from .solvers.moments import Moments, moments
-from .solvers.penalties import Lasso, Ridge, Smooth
-from .solvers.terms import Factor, Tensor, Term
 from .storage import load
 
 __all__ = [
@@ -59,6 +62,7 @@ __all__ = [
     "CandidateWarning",
     "ConvergenceWarning",
     "Effect",
+    "Estimate",
     "ExtrapolationWarning",
     "Factor",
     "Fit",
@@ -90,6 +94,7 @@ __all__ = [
     "bases",
     "cross_validate",
     "descend",
+    "estimate",
     "fit",
     "fit_additive",
     "fit_gradient",

@@ -45,9 +45,13 @@ def to_host(tree: T) -> T:
     return jax.tree.map(np.asarray, tree)
 
 
-def constant(array: Array) -> Array:
+def constant(tree: T) -> T:
     """The same values, which gradients do not pass through."""
-    return jax.lax.stop_gradient(array) if isinstance(array, jax.Array) else array
+    if type(tree) is np.ndarray or not is_jax(tree):
+        return tree
+    return jax.tree.map(
+        lambda leaf: jax.lax.stop_gradient(leaf) if isinstance(leaf, jax.Array) else leaf, tree
+    )
 
 
 def _current_trace() -> Any:

@@ -28,8 +28,8 @@ from .fitting.effects import Effect
 from .fitting.result import OFFSET_NOTE, Fit
 from .fitting.selection import Selection
 from .inputs import Labels
+from .model.links import Logit
 from .nn import KANLayer
-from .solvers.families import FAMILIES
 
 # Past this many rows, points are slow to draw and hide each other, so their density is drawn.
 _MOST_POINTS = 20_000
@@ -64,8 +64,8 @@ def plot_fit(fit: Fit, x: Any, y: Any, ax: Axes | None, offset: Any) -> Axes:
     options = {}
     if x is not None:
         x, y, offset, labels = _read_rows(fit, x, y, offset)
-        if offset is not None and fit.family != "binomial":
-            y = y - offset if fit.family == "gaussian" else y * np.exp(-offset)
+        if offset is not None and not isinstance(fit.likelihood.link, Logit):
+            y = y - offset if fit.likelihood.is_quadratic else y * np.exp(-offset)
             labels = labels._replace(y=f"{labels.y}, at offset 0")
         elif offset is not None or OFFSET_NOTE in fit.notes:
             options["offset"] = _average_offset(fit, x, y)
@@ -108,11 +108,11 @@ def _read_rows(fit: Fit, x: Any, y: Any, offset: Any) -> tuple[np.ndarray, np.nd
 def _average_offset(fit: Fit, x: np.ndarray, y: np.ndarray) -> float:
     """The one offset at which the curve has the mean of these rows, or 0 if there is none."""
     eta = fit.spline(x)
-    if fit.family == "gaussian":
+    if fit.likelihood.is_quadratic:
         return float(np.mean(y - eta)) if len(y) else 0.0
 
     def excess(offset: float) -> float:
-        return float(np.sum(FAMILIES[fit.family].mean(eta + offset) - y))
+        return float(np.sum(fit.likelihood.link.inverse(eta + offset) - y))
 
     if not excess(-_WIDEST_OFFSET) < 0 < excess(_WIDEST_OFFSET):
         return 0.0

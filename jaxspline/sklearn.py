@@ -29,8 +29,8 @@ from .fitting.additive import fit_additive
 from .fitting.fit import fit
 from .fitting.result import Fit
 from .inputs import refuse_rows
-from .solvers.penalties import Penalty
-from .solvers.terms import Term
+from .model.penalties import Penalty
+from .model.terms import Term
 from .tables import columns_of, is_frame
 
 __all__ = ["SplineClassifier", "SplineFeatures", "SplineRegressor"]

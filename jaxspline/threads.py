@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cache
+from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -77,7 +77,12 @@ _LIMIT = _BlasLimit()
 
 
 def one_blas_thread(function: Callable[P, T]) -> Callable[P, T]:
-    return _LIMIT.held(True)(function)
+    @wraps(function)
+    def call(*args: P.args, **options: P.kwargs) -> T:
+        with _LIMIT.held(True):
+            return function(*args, **options)
+
+    return call
 
 
 def blas_threads_for(arrays: Any) -> AbstractContextManager[None]:

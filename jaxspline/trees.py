@@ -93,9 +93,23 @@ class BoundMethod:
         return self.__func__.__doc__
 
 
+class _OwnClass:
+    """A field that always holds the class of its instance."""
+
+    def __get__(self, instance: object, owner: type) -> type:
+        return owner
+
+    def __set__(self, instance: object, value: object) -> None:
+        pass
+
+
 @dataclass_transform(frozen_default=True, field_specifiers=(eqx.field,))
+@dataclasses.dataclass(eq=False, frozen=True)
 class Node(abc.ABC):  # noqa: B024
     """A dataclass that JAX flattens natively, for what users do not train."""
+
+    # JAX compares dataclasses by their fields alone, and could run one class's compiled code for another.
+    _class: Any = dataclasses.field(default=_OwnClass(), kw_only=True, repr=False, metadata={"static": True})
 
     def __init_subclass__(cls, kw_only: bool = False) -> None:
         jax.tree_util.register_dataclass(

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from common import CUBIC, ROOT, U, Y, close, noisy
+from common import CUBIC, NOISE, ROOT, U, Y, close, noisy
 from jax.sharding import AxisType
 
 import jaxspline as js
@@ -129,7 +129,7 @@ PURE = {
     "basis": lambda x: js.bases.natural(x, x[1:4], (0, 1)),
     "spline": lambda x: js.Spline(CUBIC, x[:7]).integral(0, x),
     "inverse": lambda x: js.Spline(CUBIC, x[:7]).inverse(x),
-    "moments": lambda x: (js.moments(x, x, CUBIC) + js.moments(x, x, CUBIC)).normal.gram,
+    "moments": lambda x: (js.moments(x, x, CUBIC) + js.moments(x, x, CUBIC)).sums.equations.gram.matrix,
     "plain": lambda x: js.least_squares(x, x, js.Fourier(2, 1)).coef,
     "smooth": lambda x: js.least_squares(x, x, CUBIC, penalty=js.Smooth(), shape="convex").coef,
     "lasso": lambda x: js.least_squares(x, x, CUBIC, penalty=js.Lasso()).coef,
@@ -159,8 +159,8 @@ def test_traces_under_strict_dtype_promotion(name):
 
 def test_host_fits_under_strict_dtype_promotion():
     with jax.numpy_dtype_promotion("strict"):
-        strict = js.fit(U, Y > 0, family="binomial").se(U)
-    close(strict, js.fit(U, Y > 0, family="binomial").se(U))
+        strict = js.fit(U, Y + NOISE > 0, family="binomial").se(U)
+    close(strict, js.fit(U, Y + NOISE > 0, family="binomial").se(U))
 
 
 @pytest.mark.parametrize(

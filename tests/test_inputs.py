@@ -159,7 +159,7 @@ def test_bad_data_names_the_argument(change, message):
 
 
 def test_front_doors_point_tracers_to_the_pure_function():
-    with pytest.raises(TypeError, match="Use least_squares"):
+    with pytest.raises(TypeError, match="Use estimate"):
         jax.jit(lambda y: js.fit(U, y, CUBIC))(Y)
 
 

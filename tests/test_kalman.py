@@ -6,7 +6,7 @@ from math import log
 import numpy as np
 import pytest
 
-from jaxspline.solvers.kalman import Series, beliefs, criteria
+from jaxspline.linalg.kalman import Series, beliefs, criteria
 
 ROWS = 70
 

@@ -239,9 +239,6 @@ def test_a_partial_fitter_is_its_fitter(monkeypatch):
 
 
 def unit_cases():
-    stops_early = pytest.mark.xfail(
-        strict=True, reason="IRLS stops at an absolute gain if the scale is known."
-    )
     for how in {"folds": 3}, {"by": "aic"}, {"by": "bic"}, {"by": "gcv"}, {"by": "loocv"}:
         for family in "gaussian", "gamma":
             yield pytest.param(how, family, ["x", "y", "weights"], id=f"{how}-{family}")
@@ -249,7 +246,7 @@ def unit_cases():
             yield pytest.param(how, family, ["x"], id=f"{how}-{family}")
             # More counts or trials are more evidence, which AIC and BIC rightly heed.
             if how.get("by") not in ("aic", "bic"):
-                yield pytest.param(how, family, scaled, id=f"{how}-{family}-sizes", marks=stops_early)
+                yield pytest.param(how, family, scaled, id=f"{how}-{family}-sizes")
 
 
 @pytest.mark.filterwarnings("ignore::jaxspline.ResponseWarning")

@@ -109,6 +109,16 @@ class Basis(Module):
         return False
 
     @property
+    def follows_every_x(self) -> bool:
+        """Whether it has, or is to have, a knot at every distinct x."""
+        return False
+
+    @property
+    def frame_size(self) -> int:
+        """The size of its frame, which a polynomial knows before it has one."""
+        return self.columns_count + self.added
+
+    @property
     def columns_count(self) -> int:
         self.check_placed()
         assert self.df is not None

@@ -155,6 +155,15 @@ class KnotBasis(Basis):
         return self.period is not None
 
     @property
+    def follows_every_x(self) -> bool:
+        return self.spacing == "all"
+
+    @property
+    def frame_size(self) -> int:
+        assert self.n_knots is not None
+        return self.n_knots * self.repeats + self.degree + self.integrations + 1
+
+    @property
     def has_jumps(self) -> bool:
         return self.repeats > self.degree + self.integrations
 

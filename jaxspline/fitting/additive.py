@@ -1,32 +1,27 @@
 """`fit_additive`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, Literal
 
+import numpy as np
+
 from ..bases._sample import Sample
-from ..exceptions import trial_fits
+from ..core.additive import Additive, evaluate
+from ..core.solution import Solution
+from ..dispatch import cast, double_precision
 from ..inputs import Rows
-from ..solvers.terms import Block
-from ..tables import Key
+from ..model.likelihoods import AbstractLikelihood, read_family
+from ..model.terms import Block, check_size
+from ..tables import Encoded, Name
 from ..threads import one_blas_thread
 from ..trees import replace
 from .additive_result import AdditiveFit
-from .closed_form import check_covered
-from .formula import check_size, place_sized, read_terms, samples_of, table_rows
-from .likelihood import Likelihood, maximise
-from .unsized import (
-    CROWDED,
-    FIRST_SPANS,
-    check_can_grow,
-    is_unsized,
-    misses_structure,
-    most_spans,
-    warn_limited,
-    with_spans,
-)
-
-# The most spans that a basis with no size grows to, in a curve and in each margin of a tensor.
-_MOST_SPANS = {1: 16 * FIRST_SPANS, 2: 24}
+from .curves import data_of
+from .formula import place_sized, read_blocks, samples_of, table_rows
+from .lack_of_fit import misses_structure, working_rows
+from .report import check_covered, check_rows_summed
+from .sizing import Trial, grow, is_unsized, warn_limited
 
 
 @one_blas_thread
@@ -36,6 +31,7 @@ def fit_additive(
     terms: Mapping[Any, Any],
     *,
     family: Literal["gaussian", "binomial", "poisson", "gamma"] = "gaussian",
+    link: str | None = None,
     weights: Any = None,
     offset: Any = None,
     missing: Literal["raise", "drop"] = "raise",
@@ -51,6 +47,7 @@ def fit_additive(
             `Tensor`. A term is smoothed if its bases have no size, or its `Term` has a penalty.
             `Polynomial(1)` is a linear term.
         family: As in `fit`.
+        link: As in `fit`.
         weights: An array, or the name of a column.
         offset: An array, or the name of a column, which new frames then need too.
         missing: "drop" leaves out the rows that hold NaN or a null in a column that is used.
@@ -62,86 +59,64 @@ def fit_additive(
         >>> fit({"x": [1], "g": ["b"]}).round(6)
         array([7.])
     """
-    blocks = read_terms(terms, data)
+    likelihood = read_family(family, link)
+    blocks = read_blocks(terms, data)
     rows = table_rows(data, y, blocks, weights, offset, missing, family)
-    return replace(
-        fit_blocks(rows, blocks, family), offset_column=offset if isinstance(offset, str) else None
-    )
+    fitted = fit_blocks(rows, blocks, likelihood)
+    return replace(fitted, offset_column=offset if isinstance(offset, str) else None)
 
 
-def fit_blocks(rows: Rows, blocks: list[Block], family: str) -> AdditiveFit:
-    data: Any = rows.x
+def fit_blocks(rows: Rows, blocks: Sequence[Block], likelihood: AbstractLikelihood) -> AdditiveFit:
+    """The blocks may still need their levels, a place or a size."""
     samples = samples_of(rows)
-    blocks = [
-        place_sized(
-            block if block.levels is None else replace(block, levels=data.levels_of(block.keys[-1])), samples
-        )
-        for block in blocks
-    ]
-    unsized = [index for index, block in enumerate(blocks) if any(map(is_unsized, block.bases))]
-    # Many curves start smaller, since the solve is cubic in their columns. Each still grows as it must.
-    curves = sum(blocks[index].copies for index in unsized)
-    first = {1: FIRST_SPANS // (1 if curves <= 2 else 2 if curves <= 5 else 4), 2: 6}
-    spans = {index: first[len(blocks[index].bases)] for index in unsized}
-    while True:
-        placed = [_sized(block, samples, spans.get(index, 0)) for index, block in enumerate(blocks)]
-        check_size(placed)
-        for block in placed:
-            for basis, name in zip(block.bases, block.inputs, strict=True):
-                check_covered(basis, block.shape, samples[name].extent)
-        # A shape that the data fight would pass for structure that the knots miss.
-        free = [replace(block, shape=()) for block in placed] if spans else placed
-        fitted = maximise(rows, free, family)
-        cramped = _cramped(fitted, rows, family, samples, {index: free[index] for index in spans}, spans)
-        growing = [index for index in cramped if spans[index] < _MOST_SPANS[len(blocks[index].bases)]]
-        if not growing:
-            break
-        for index in growing:
-            spans[index] = min(spans[index] * cramped[index], _MOST_SPANS[len(blocks[index].bases)])
-    for index in cramped:
-        warn_limited(placed[index].bases[0])
-    if spans and any(block.shape for block in placed):
-        fitted = maximise(rows, placed, family)
-    return AdditiveFit.of(fitted, rows, family, samples)
+    blocks = [place_sized(_with_levels(block, rows.x), samples) for block in blocks]
+    solution = None
+    if any(is_unsized(basis) for block in blocks for basis in block.bases):
+        trial, limited = grow(blocks, samples, lambda placed: _trial(rows, placed, likelihood, samples))
+        for basis in limited:
+            warn_limited(basis)
+        blocks = [replace(free, shape=block.shape) for free, block in zip(trial.blocks, blocks, strict=True)]
+        if not any(block.shape for block in blocks):
+            solution = trial.solution
+    model = Additive(tuple(blocks), rows.x.keys, likelihood)
+    return AdditiveFit.of(model, solution or _solve(rows, model, samples), rows, samples)
 
 
-def _sized(block: Block, samples: dict[Any, Sample], spans: int) -> Block:
-    bases = list(block.bases)
-    for margin, name in enumerate(block.inputs):
-        if is_unsized(bases[margin]):
-            check_can_grow(bases[margin])
-            bases[margin] = with_spans(bases[margin], samples[name], spans)
-    return replace(block, bases=tuple(bases))
+def _with_levels(block: Block, table: Encoded) -> Block:
+    return block if block.levels is None else replace(block, levels=table.levels_of(block.keys[-1]))
 
 
-def _cramped(
-    fitted: Likelihood,
-    rows: Rows,
-    family: str,
-    samples: dict[Any, Sample],
-    blocks: dict[int, Block],
-    spans: dict[int, int],
-) -> dict[int, int]:
-    """The blocks that their knots limit, and the factor by which each should grow."""
-    data: Any = rows.x
-    cramped, working = {}, None
-    if fitted.scores.deviance <= 1e-13 * fitted.scores.null_deviance or fitted.estimate.separated:
-        return cramped
-    for index, block in blocks.items():
-        margins = zip(block.bases, block.inputs, strict=True)
-        if all(spans[index] >= most_spans(basis, samples[name]) for basis, name in margins):
-            continue
-        shares = [
-            fitted.estimate.answer.edf[part.own] for part in fitted.coordinates.parts if part.block is block
-        ]
-        if any(edf.sum() + 1 > CROWDED * (len(edf) + 1) for edf in shares):
-            cramped[index] = 2
-        if len(block.bases) == 1 and block.by is None and block.penalty and block.penalty.lam is None:
-            sample, working = samples[block.inputs[0]], working or fitted.working(rows, family)
-            alone = Rows(data[Key(block.inputs[0], False)], *working, None, sample.extent, rows.labels)
-            with trial_fits():
-                if getattr(block.penalty, "df", None) is None and misses_structure(
-                    alone, block.bases[0], sample, family
-                ):
-                    cramped[index] = 4 if spans[index] <= FIRST_SPANS else 2
-    return cramped
+def _solve(rows: Rows, model: Additive, samples: Mapping[Name, Sample]) -> Solution:
+    check_size(model.blocks)
+    for block in model.blocks:
+        for basis, name in zip(block.bases, block.inputs, strict=True):
+            check_covered(basis, block.shape, samples[name].extent)
+    solution = model.solve(data_of(rows), np.zeros(()))
+    check_rows_summed(solution)
+    return solution
+
+
+def _trial(
+    rows: Rows, blocks: list[Block], likelihood: AbstractLikelihood, samples: Mapping[Name, Sample]
+) -> Trial:
+    table: Encoded = rows.x
+    model = Additive(tuple(blocks), table.keys, likelihood)
+    solution = _solve(rows, model, samples)
+    assert solution.part_edf is not None and solution.part_sizes is not None
+    shares = (solution.part_edf + 1) / (solution.part_sizes + 1)
+    is_own = [[part.block is block for part in model.parts] for block in blocks]
+
+    @cache
+    def working() -> Rows:
+        with double_precision():
+            columns = cast(table.columns, float)
+            values = evaluate(blocks, table.keys, columns, model.coefficients(solution).coef)
+        return working_rows(rows, values, likelihood)
+
+    def misses(index: int) -> bool:
+        block = blocks[index]
+        sample = samples[block.inputs[0]]
+        alone = working()._replace(x=table[block.keys[0]], extent=sample.extent)
+        return misses_structure(alone, block.bases[0], sample, likelihood.known_scale)
+
+    return Trial(blocks, solution, model.one(solution), [shares[own].max() for own in is_own], misses)

@@ -1,6 +1,6 @@
 """A fitted additive model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, final
 
 import equinox as eqx
@@ -8,20 +8,23 @@ import numpy as np
 
 from ..bases._sample import Sample
 from ..columns import read_beside
+from ..core.additive import Additive, Coefficients, PartPlace, evaluate, unit_errors
+from ..core.covariance import NULL_TOLERANCE, scaled
+from ..core.scores import scores_of
+from ..core.solution import Solution
 from ..dispatch import Array
 from ..exceptions import UndefinedStatistic
 from ..factors import plain
 from ..inputs import Labels, Rows
-from ..solvers.coordinates import Part
-from ..solvers.terms import Block
+from ..model.terms import Block
 from ..tables import Encoded, Name, column, columns_of
 from ..trees import replace
-from .closed_form import domain_of
-from .effects import Effect, Linear, evaluate, read_new_rows
-from .errors import NULL_TOLERANCE
-from .likelihood import Likelihood, report
-from .statistics import Regression, check_interval, refuse_traced, scaled, scheffe
+from .curves import data_of, domain_of
+from .effects import Effect, read_new_rows
+from .report import has_converged, report_terms
+from .statistics import Regression, check_interval, refuse_traced, scheffe
 from .summary import Text, describe_additive
+from .term_tests import wald_test
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,34 +40,62 @@ class AdditiveFit(Regression):
         effects: Each term or, for a term by a factor, each of its levels.
     """
 
-    constant: Linear
+    constant: Coefficients
     effects: tuple[Effect, ...]
     labels: Labels = eqx.field(static=True)
     offset_column: Name | None = eqx.field(static=True, default=None)
     notes: tuple[str, ...] = eqx.field(static=True, default=())
 
     @classmethod
-    def of(cls, fitted: Likelihood, rows: Rows, family: str, samples: dict[Any, Sample]) -> "AdditiveFit":
-        whole, parts = Linear(fitted.estimate.coef, fitted.root, fitted.null), fitted.coordinates.parts
+    def of(
+        cls, model: Additive, solution: Solution, rows: Rows, samples: Mapping[Name, Sample]
+    ) -> "AdditiveFit":
+        notes = report_terms(model, solution, [_name(part) for part in model.parts])
+        coef, root, null = model.coefficients(solution)
+        whole = Coefficients(
+            coef, np.compress(root.any(0), root, axis=1), np.compress(null.any(0), null, axis=1)
+        )
+        estimator = "penalised" if solution.lam.any() else "plain"
         fit = cls(
-            coef=np.zeros(0),
-            scores=fitted.scores,
-            estimator=fitted.estimator,
-            family=family,
-            converged=fitted.estimate.converged,
-            constant=Linear(*(array[:1] for array in whole)),
+            coef=np.asarray(model.coef(solution)),
+            scores=scores_of(solution, model.likelihood, model.one(solution), data_of(rows)),
+            estimator="shaped" if any(block.shape for block in model.blocks) else estimator,
+            family=model.likelihood.name,
+            converged=has_converged(solution),
+            constant=whole.rows(slice(1)),
             effects=(),
             labels=rows.labels,
-            notes=report(fitted, [_name(part) for part in parts]),
+            notes=notes,
         )
         try:
-            noise = fit.sigma, fit._reference_df
+            sigma = fit.sigma
+            df_resid = fit._reference_df
         except UndefinedStatistic:
-            noise = np.nan, np.nan
-        fit = replace(
-            fit, effects=tuple(_effect(fitted, whole, part, rows, samples, *noise) for part in parts)
-        )
-        return replace(fit, coef=fit._coefficients().coef)
+            sigma = df_resid = np.nan
+
+        def effect(index: int, part: PartPlace) -> Effect:
+            assert solution.part_edf is not None
+            block = part.block
+            statistic, test_df = wald_test(solution, index, part.columns)
+            margins = zip(block.bases, block.inputs, strict=True)
+            return Effect(
+                block=block,
+                linear=whole.rows(part.columns),
+                edf=solution.part_edf[index],
+                lam=np.asarray(part.own_lams(solution.lam)),
+                statistic=np.float64(statistic / max(sigma**2, np.finfo(float).tiny ** 0.9)),
+                test_df=np.float64(test_df),
+                sigma=np.float64(sigma),
+                df_resid=np.float64(df_resid),
+                domain=np.reshape(
+                    [domain_of(basis, samples[name].extent) for basis, name in margins], (-1, 2)
+                ),
+                name=_name(part),
+                level=part.level,
+                dates=tuple(name in rows.x.dates for name in block.inputs),
+            )
+
+        return replace(fit, effects=tuple(effect(index, part) for index, part in enumerate(model.parts)))
 
     def __call__(self, data: Any, **options: Any) -> Array:
         """The same as `predict`."""
@@ -148,7 +179,7 @@ class AdditiveFit(Regression):
         return np.array(tested)
 
     def __repr__(self) -> str:
-        family = f', family="{self.family}"' * (self.family != "gaussian")
+        family = "" if self.likelihood.is_quadratic else f', family="{self.family}"'
         terms = " + ".join(effect.name for effect in self.effects)
         return f"AdditiveFit({self.labels.y} ~ {terms}{family}, {self._brief()})"
 
@@ -173,12 +204,16 @@ class AdditiveFit(Regression):
         return column(columns_of(data), offset) if isinstance(offset, str) else offset
 
     def _evaluate(self, data: Encoded, errors: bool) -> Array:
-        return evaluate(list(self._blocks()), self._joined([e.linear for e in self.effects]), data, errors)
+        blocks = list(self._blocks())
+        whole = self._joined([effect.linear for effect in self.effects])
+        if errors:
+            return unit_errors(blocks, data.keys, data.columns, whole)
+        return evaluate(blocks, data.keys, data.columns, whole.coef)
 
-    def _joined(self, parts: list[Linear]) -> Linear:
-        return Linear(*map(np.concatenate, zip(self.constant, *parts, strict=True)))
+    def _joined(self, parts: list[Coefficients]) -> Coefficients:
+        return Coefficients(*map(np.concatenate, zip(self.constant, *parts, strict=True)))
 
-    def _coefficients(self) -> Linear:
+    def _coefficients(self) -> Coefficients:
         return self._joined([effect.coefficients()[1] for effect in self.effects])
 
     def _coef_rows(self) -> tuple[np.ndarray, np.ndarray]:
@@ -186,62 +221,7 @@ class AdditiveFit(Regression):
         return np.asarray(root), np.linalg.norm(null, axis=1) > NULL_TOLERANCE * np.linalg.norm(root, axis=1)
 
 
-def _name(part: Part) -> str:
+def _name(part: PartPlace) -> str:
     block = part.block
     name = ":".join(str(key.name) for key in block.keys)
     return name if part.level is None or not block.levels else f"{name}[{block.levels[part.level]}]"
-
-
-def _effect(
-    fitted: Likelihood,
-    whole: Linear,
-    part: Part,
-    rows: Rows,
-    samples: dict[Any, Sample],
-    sigma: float,
-    df: float,
-) -> Effect:
-    block, data = part.block, rows.x
-    assert isinstance(data, Encoded)
-    statistic, test_df = _wald(fitted, part)
-    domain = [
-        domain_of(basis, samples[name].extent) for basis, name in zip(block.bases, block.inputs, strict=True)
-    ]
-    return Effect(
-        block,
-        Linear(*(array[part.columns] for array in whole)),
-        fitted.estimate.answer.edf[part.own].sum(),
-        fitted.estimate.lams[part.lams],
-        np.float64(statistic / max(sigma**2, 1e-300)),
-        np.float64(test_df),
-        np.float64(sigma),
-        np.float64(df),
-        np.reshape(domain, (-1, 2)),
-        _name(part),
-        part.level,
-        tuple(name in data.dates for name in block.inputs),
-    )
-
-
-def _wald(fitted: Likelihood, part: Part) -> tuple[float, int]:
-    """On the term's fitted values, in as many directions of most variance as it has degrees of freedom."""
-    answer, own = fitted.estimate.answer, part.own
-    if own.start == own.stop:
-        return 0.0, 0
-    values, vectors = np.linalg.eigh(fitted.estimate.problem.gram[own, own])
-    to_values = (vectors * np.sqrt(np.maximum(values, 0))).T
-    root = to_values @ answer.inverse.root[own]
-    variances, directions = np.linalg.eigh(root @ root.T)
-    rank = int(
-        np.clip(
-            np.ceil(answer.reference_df[own].sum() - 0.05),
-            1,
-            max((variances > 1e-12 * variances[-1]).sum(), 1),
-        )
-    )
-    return float(
-        (
-            (to_values @ answer.coef[own] @ directions[:, -rank:]) ** 2
-            / np.maximum(variances[-rank:], 1e-300)
-        ).sum()
-    ), rank

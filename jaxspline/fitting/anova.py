@@ -9,7 +9,7 @@ import scipy
 from ..bases._frames import apply
 from ..bases._spline import fine_grid
 from ..kernels.rows import map_rows
-from ..solvers.families import FAMILIES
+from ..model.likelihoods import FAMILIES
 from .result import Fit
 from .summary import Text, p_value, table
 
@@ -31,7 +31,7 @@ class Anova:
     def summary(self) -> Text:
         sums = (self.df_resid, self.rss)
         changes = [-np.diff(column, prepend=np.nan) for column in sums]
-        if self.family == "gaussian":
+        if FAMILIES[self.family].is_quadratic:
             headings = ["Res.Df", "RSS", "Df", "Sum of Sq"]
         else:
             headings = ["Resid. Df", "Resid. Dev", "Df", "Deviance"]
@@ -76,7 +76,7 @@ def anova(*fits: Fit) -> Anova:
     largest, df = fits[df_resid.argmin()], -np.diff(df_resid, prepend=np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):
         f = np.where(df != 0, np.maximum(-np.diff(rss, prepend=np.nan) / df, 0) / largest.sigma**2, np.nan)
-    if FAMILIES[largest.family].known_scale:
+    if largest.likelihood.known_scale:
         p = scipy.special.chdtrc(abs(df), f * abs(df))
     else:
         p = scipy.special.fdtrc(abs(df), largest.df_resid, f)

@@ -5,20 +5,24 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..core.covariance import unit_errors
+from ..core.curve import follows_outside
+from ..core.status import Status
 from ..dispatch import cast, double_precision, to_host
 from ..inputs import check_choice
-from ..solvers.moments import takes_rows_outside
-from ..solvers.penalties import Lasso
+from ..model.penalties import Lasso, default_penalty
 from ..threads import one_blas_thread
 from ..trees import replace
-from .closed_form import REFINE_PAST, residuals
-from .errors import unit_errors
-from .fit import default_penalty, fit
+from .curves import residuals
+from .fit import fit
 from .progress import progress
 from .selection import Selection, Tally
 from .shared_pass import SharedPass
 from .splits import MOST_PASSES, Partition, Round, Splits, check_passes, read_folds
 from .study import Study
+
+# Past this factor, sums of squares or normal equations have lost digits that only the rows can restore.
+_MOST_LOSS = 1e5
 
 
 @one_blas_thread
@@ -174,10 +178,10 @@ def _score_round(
     if len(penalties) < len(bases):
         check_passes(round_.splits)
     # Sums cannot resolve a nearly exact or nearly singular fit. Those are made again from the rows.
-    floor = study.spread * test_weights.sum() / REFINE_PAST
+    floor = study.spread * test_weights.sum() / _MOST_LOSS
     unsolved = {index: np.arange(round_.splits) for index in bases}
     for index, result in shared.held_out(penalties, study.shape, round_, counts):
-        solved = (result.condition < REFINE_PAST) & result.converged
+        solved = (result.condition < _MOST_LOSS) & (result.status == Status.OK)
         if result.loss[solved].sum() > floor:
             loss[index] = result.loss
             edf[index] = result.edf
@@ -193,7 +197,7 @@ def _score_round(
 
 def _solves_from_sums(study: Study, shared: SharedPass, index: int) -> bool:
     """False where a fit may have to refuse its rows, which only a refit can report."""
-    follows = takes_rows_outside(shared.bases[index]) and "nonnegative" not in study.shape
+    follows = follows_outside(shared.bases[index], study.shape)
     return follows or not shared.has_rows_outside(index)
 
 

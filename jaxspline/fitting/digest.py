@@ -6,12 +6,13 @@ import jax
 import numpy as np
 
 from ..bases._sample import Sample, quantiles
+from ..core.passes import Chunk
 from ..dispatch import Array, double_precision
 from ..inputs import Rows
 from ..kernels.rows import sum_rows
 from ..kernels.search import Search, locate, prepare_search
 from ..kernels.sums import add_rows, side_by_side
-from ..solvers.moments import clean
+from ..model.likelihoods import Gaussian
 
 
 class Digest(NamedTuple):
@@ -61,6 +62,9 @@ def _bin_sums(
     parameters: tuple[Search, Array], real: Array, x: Array, y: Array, weights: Array | None
 ) -> jax.Array:
     search, center = parameters
-    x, y, w = clean(real, x, y, weights, center)
+    chunk = Chunk.of(Gaussian(), center.dtype, real, y, weights, None, x)
+    (x,) = chunk.columns
+    y = chunk.y - center
+    w = chunk.w
     columns = [w, w * (x - search.ends[0]), w * y, w * y * y, (w > 0) * 1.0]
     return add_rows(locate(search, x), side_by_side(columns), len(search.edges))

@@ -1,37 +1,26 @@
 """One fitted term of an additive model."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, final
+from typing import TYPE_CHECKING, Any, final
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy
 
-from ..bases import Piecewise, Spline
-from ..dispatch import Array, follow_data, pad, remembered
+from ..bases import Spline
+from ..core.additive import Coefficients, evaluate, reported_term, skipped_columns, unit_errors
+from ..core.covariance import scaled
+from ..dispatch import Array
 from ..exceptions import UndefinedStatistic
-from ..kernels.rows import map_rows, typical
-from ..solvers.design import Design
-from ..solvers.terms import Block
+from ..model.terms import Block
 from ..tables import Encoded, Key, Table, columns_of, encode, is_table
 from ..trees import Node, replace
 from .formula import ends_of
-from .likelihood import link_values
 from .result import warn_outside
-from .statistics import band, check_interval, refuse_traced, scaled, t_critical
+from .statistics import band, check_interval, refuse_traced, t_critical
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-class Linear(NamedTuple):
-    """Some coefficients, a root of their covariance at unit noise, and what the data leave open."""
-
-    coef: Array
-    root: Array
-    null: Array
 
 
 @final
@@ -49,7 +38,7 @@ class Effect(Node):
     """
 
     block: Block
-    linear: Linear
+    linear: Coefficients
     edf: Any
     lam: np.ndarray
     statistic: Any
@@ -98,23 +87,22 @@ class Effect(Node):
             raise TypeError(f"Term {self.name!r} is not one curve, so it has no spline.")
         return Spline.from_frame(self.block.bases[0], self.linear.coef)
 
-    def coefficients(self) -> tuple[list[str], Linear]:
+    def coefficients(self) -> tuple[list[str], Coefficients]:
         """Its coefficients as users see them, and their names. A constant column gives way to the model's."""
+        mapped = reported_term(self.block, np.column_stack(self.linear))
+        coef, root, null = np.split(mapped, [1, 1 + self.linear.root.shape[1]], axis=1)
+        return self._names()[skipped_columns(self.block) :], Coefficients(coef[:, 0], root, null)
+
+    def _names(self) -> list[str]:
         block = self.block
         if not block.bases:
-            return [f"{self.name}[{level}]" for level in (block.levels or ())[1:]], Linear(
-                *(a[1:] for a in self.linear)
-            )
-        if len(block.bases) == 2:
-            return [f"{self.name}.{k + 1}" for k in range(len(self.linear.coef))], self.linear
-        basis, name = block.bases[0], str(block.inputs[0])
-        names = ["(Intercept)", name][: basis.added] + basis.column_names(name)
-        skip = int(not block.is_scaled and (basis.unshrunk > 0 or isinstance(basis, Piecewise)))
-        mapped, roots = basis.from_frame(np.column_stack(self.linear))[skip:], 1 + self.linear.root.shape[1]
-        names = [
-            self.name if own == name and block.by is None else f"{self.name}.{own}" for own in names[skip:]
-        ]
-        return names, Linear(mapped[:, 0], mapped[:, 1:roots], mapped[:, roots:])
+            return [f"{self.name}[{level}]" for level in block.levels or ()]
+        if len(block.bases) > 1:
+            return [f"{self.name}.{k + 1}" for k in range(len(self.linear.coef))]
+        (basis,) = block.bases
+        column = str(block.inputs[0])
+        names = ["(Intercept)", column][: basis.added] + basis.column_names(column)
+        return [self.name if own == column and block.by is None else f"{self.name}.{own}" for own in names]
 
     def warn_outside(self, data: Encoded) -> None:
         for basis, name, domain in zip(self.block.bases, self.block.inputs, self.domain, strict=True):
@@ -136,8 +124,10 @@ class Effect(Node):
         columns = columns_of(x[0]) if is_frame else dict(zip(names, x, strict=True))
         data = read_new_rows(columns, [block])
         self.warn_outside(data)
-        linear = Linear(*(np.concatenate([0 * part[:1], part]) for part in self.linear))
-        return evaluate([block], linear, data, errors)
+        linear = Coefficients(*(np.concatenate([0 * part[:1], part]) for part in self.linear))
+        if errors:
+            return unit_errors([block], data.keys, data.columns, linear)
+        return evaluate([block], data.keys, data.columns, linear.coef)
 
 
 def read_new_rows(columns: Table, blocks: Sequence[Block], **beside: Any) -> Encoded:
@@ -145,41 +135,3 @@ def read_new_rows(columns: Table, blocks: Sequence[Block], **beside: Any) -> Enc
     levels = {key: block.levels if key.is_factor else None for block in blocks for key in block.keys}
     encoded, _ = encode(columns, levels, ends_of(blocks), **beside)
     return encoded
-
-
-def evaluate(blocks: Sequence[Block], linear: Linear, data: Encoded, errors: bool) -> Array:
-    """The sum of the blocks and a constant at each row, or its standard error at unit noise."""
-
-    def check(dtype: np.dtype) -> None:
-        for block in blocks:
-            for basis in block.bases:
-                basis.check_resolution(dtype)
-
-    coef, root, null = linear
-    parameters = (root @ root.T, null @ null.T if null.size else None) if errors else coef
-    return follow_data(_evaluate, (data.columns,), (tuple(blocks), parameters), check, keys=data.keys)
-
-
-_design = remembered(Design.of)
-
-
-def _evaluate(
-    columns: tuple[Array, ...], blocks: tuple[Block, ...], parameters: Any, *, keys: tuple[Key, ...]
-) -> Array:
-    design = _design(blocks, keys, typical(len(columns[0])))
-    parameters = jax.tree.map(lambda array: pad(array, *[design.size] * array.ndim), parameters)
-    return map_rows(
-        _lengths if isinstance(parameters, tuple) else link_values, (design, parameters), columns, width=32
-    )
-
-
-def _lengths(parameters: tuple[Design, tuple[Array, Array | None]], *columns: Array) -> jax.Array:
-    design, (cov, blind) = parameters
-    strips = design(columns)
-    variance = strips.variance(cov)
-    length = jnp.sqrt(jnp.maximum(variance, 0))
-    return (
-        length
-        if blind is None
-        else jnp.where(strips.variance(blind) > 1e-8 * variance + 1e-13 * blind.max(), jnp.inf, length)
-    )

@@ -4,16 +4,21 @@ from typing import Any, Literal
 
 from ..bases import Basis, BSpline, Natural
 from ..bases._basis import check_basis, check_columns_limit
+from ..core.curve import Curve
+from ..dispatch import double_precision
 from ..inputs import Rows, refuse_tracers
-from ..solvers.penalties import Penalty, Smooth, check_penalty
-from ..solvers.shapes import Shape, read_shape
+from ..model.likelihoods import read_family
+from ..model.penalties import Lasso, Penalty, check_penalty, default_penalty
+from ..model.shapes import Shape, read_shape
+from ..model.terms import Block
 from ..threads import one_blas_thread
-from .closed_form import cast_to_host, fit_rows, sample_of
-from .generalised import fit_family
+from ..trees import replace
+from .curves import cast_to_host, finish_fit, fit_rows, sample_of, solve_rows
+from .lack_of_fit import misses_structure, working_rows
 from .responses import family_rows
 from .result import Fit, with_offset_noted
+from .sizing import Trial, grow, is_unsized, warn_limited
 from .smoothing_spline import fit_smoothing_spline, is_smoothing_spline
-from .unsized import can_use_every_x, grow, is_unsized, warn_limited
 
 
 @one_blas_thread
@@ -25,6 +30,7 @@ def fit(
     penalty: Penalty | None = None,
     shape: Any = None,
     family: Literal["gaussian", "binomial", "poisson", "gamma"] = "gaussian",
+    link: str | None = None,
     weights: Any = None,
     offset: Any = None,
     missing: Literal["raise", "drop"] = "raise",
@@ -43,6 +49,7 @@ def fit(
         shape: "increasing", "decreasing", "convex", "concave", "nonnegative", or a tuple of them. It holds at
             every x, on the link scale.
         family: A binomial y is a share of `weights` trials, booleans, or two labels. Gamma has a log link.
+        link: The family's own, which is the default.
         weights: As in R's `lm`. A zero drops the row.
         offset: Added to the curve on the link scale.
         missing: "drop" leaves out the rows that hold NaN or a null.
@@ -52,9 +59,9 @@ def fit(
         >>> fit([0, 1, 2, 3], [1, 3, 5, 8], Polynomial(1)).coef
         array([0.8, 2.3])
     """
-    basis, penalty, shape = read_model(basis, penalty, shape, "fit", "least_squares", x, y, weights, offset)
+    basis, penalty, shape = read_model(basis, penalty, shape, "fit", "estimate", x, y, weights, offset)
     rows = family_rows(x, y, weights, offset, missing, family, basis.boundary)
-    fitted = fit_checked(rows, basis, penalty, shape, family)
+    fitted = fit_checked(rows, Curve(basis, penalty, shape, read_family(family, link)))
     return fitted if offset is None else with_offset_noted(fitted)
 
 
@@ -66,37 +73,60 @@ def read_model(
     check_basis(basis)
     check_penalty(penalty)
     refuse_tracers(door, pure, basis, penalty, *data)
-    if getattr(basis, "spacing", "") != "all":
+    if not basis.follows_every_x:
         check_columns_limit(basis.df or 0)
     return cast_to_host(basis), cast_to_host(penalty), read_shape(shape)
 
 
-def default_penalty(basis: Basis, penalty: Penalty | None) -> Penalty | None:
-    return (
-        Smooth()
-        if penalty is None and (basis.df is None or getattr(basis, "spacing", "") == "all")
-        else penalty
-    )
-
-
-def fit_checked(
-    rows: Rows, basis: Basis, penalty: Penalty | None, shape: Shape, family: str = "gaussian"
-) -> Fit:
-    penalty, sample = default_penalty(basis, penalty), sample_of(rows)
-    if family != "gaussian":
-        return fit_family(rows, basis, penalty, shape, family)
-    if is_smoothing_spline(basis, penalty, shape, rows.extent):
-        assert isinstance(basis, Natural) and isinstance(penalty, Smooth)
+def fit_checked(rows: Rows, curve: Curve) -> Fit:
+    """The curve's basis may still need a place or a size, and its penalty a default."""
+    curve = replace(curve, penalty=default_penalty(curve.basis, curve.penalty))
+    basis = curve.basis
+    sample = sample_of(rows)
+    if is_smoothing_spline(curve, rows.extent):
         sample.check_varies()
-        return fit_smoothing_spline(rows, basis, penalty)
+        return fit_smoothing_spline(rows, curve)
     if not is_unsized(basis):
-        return fit_rows(rows, basis.place_on(sample), penalty, shape)
-    assert penalty is not None
-    free, is_enough = grow(rows, basis, penalty, lambda placed: fit_rows(rows, placed, penalty, ()))
-    if not is_enough and not shape and can_use_every_x(basis, penalty):
-        return fit_checked(
-            rows, Natural(knots="all", extrapolate=getattr(basis, "extrapolate", None)), penalty, ()
-        )
-    if not is_enough:
-        warn_limited(free.basis)
-    return fit_rows(rows, free.basis, penalty, shape) if shape else free
+        return fit_rows(rows, replace(curve, basis=basis.place_on(sample)))
+
+    trial, is_limited = grow_curve(rows, curve)
+    placed = replace(curve, basis=trial.blocks[0].bases[0])
+    if is_limited:
+        finest = replace(curve, basis=Natural(knots="all", extrapolate=getattr(basis, "extrapolate", None)))
+        if _tends_to_smoothing_spline(basis) and is_smoothing_spline(finest, rows.extent):
+            return fit_smoothing_spline(rows, finest)
+        warn_limited(placed.basis)
+    if curve.shape:
+        return fit_rows(rows, placed, trial.solution.sums)
+    return finish_fit(rows, placed, trial.solution)
+
+
+def grow_curve(rows: Rows, curve: Curve) -> tuple[Trial, bool]:
+    """The fit without its shape on as many knots as it needs, and whether even the most fall short."""
+    sample = sample_of(rows)
+    likelihood = curve.likelihood
+
+    def fit_on(blocks: list[Block]) -> Trial:
+        free = replace(curve, basis=blocks[0].bases[0], shape=())
+        solution = solve_rows(rows, free)
+
+        def misses(_: int) -> bool:
+            if likelihood.is_quadratic:
+                return misses_structure(rows, free.basis, sample, likelihood.known_scale, solution.sums)
+            with double_precision():
+                values = free.spline(solution)(rows.x.astype(float, copy=False))
+            working = working_rows(rows, values, likelihood)
+            return misses_structure(working, free.basis, sample, likelihood.known_scale)
+
+        return Trial(blocks, solution, free.one, [float(solution.edf) / solution.root.shape[1]], misses)
+
+    penalty = None if isinstance(curve.penalty, Lasso) else curve.penalty
+    trial, limited = grow([Block((curve.basis,), ("x",), penalty)], {"x": sample}, fit_on)
+    return trial, bool(limited)
+
+
+def _tends_to_smoothing_spline(basis: Basis) -> bool:
+    """Whether that is the limit of a curvature penalty on this basis, as its knots multiply."""
+    if not isinstance(basis, BSpline | Natural):
+        return False
+    return basis.degree == 3 and basis.repeats == 1 and not basis.periodic and basis.boundary is None

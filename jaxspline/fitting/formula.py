@@ -1,12 +1,12 @@
 """From the `data`, `y` and `terms` of `fit_additive` to checked rows and placed blocks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..bases import Basis
-from ..bases._basis import MAX_COLUMNS
 from ..bases._sample import Sample
 from ..columns import spells_number, unwrap
 from ..dispatch import Array, double_precision, is_jax, namespace
@@ -21,55 +21,23 @@ from ..inputs import (
     read_given,
     refuse_tracers,
 )
-from ..solvers.design import block_starts
-from ..solvers.families import FAMILIES
-from ..solvers.penalties import Smooth
-from ..solvers.shapes import read_shape
-from ..solvers.terms import Block, Factor, Tensor, Term
+from ..model.likelihoods import FAMILIES
+from ..model.terms import Block, read_terms
 from ..tables import Encoded, Key, Name, column, columns_of, encode, is_name
 from ..trees import replace
-from .closed_form import cast_to_host
+from .curves import cast_to_host
 from .responses import in_range
-from .unsized import is_unsized
+from .sizing import is_unsized
 
 # Text is taken for numbers if fewer than this share of its different values are words.
 _STRAY_WORDS = 0.1
 
 
-def read_terms(terms: Any, data: Any) -> list[Block]:
-    """Blocks whose bases are not placed, and whose levels, if they have any, are still an empty tuple."""
-    if not isinstance(terms, Mapping) or not terms:
-        raise TypeError(
-            f'terms must map column names to terms, such as {{"age": BSpline()}}; got {terms!r:.80}.'
-        )
-    factors = {plain(name) for name, term in terms.items() if isinstance(term, Factor)}
-    blocks = []
-    for name, term in terms.items():
-        if isinstance(term, Factor):
-            blocks.append(Block((), (), by=plain(name), levels=()))
-            continue
-        term = term if isinstance(term, Term) else Term(term)
-        bases = (term.basis.first, term.basis.second) if isinstance(term.basis, Tensor) else (term.basis,)
-        inputs = tuple(map(plain, name if isinstance(name, tuple) else (name,)))
-        if len(inputs) != len(bases):
-            raise ValueError(
-                f"terms[{name!r}]: a Tensor goes with a pair of column names, and a basis with one."
-            )
-        refuse_tracers("fit_additive", "nn.TrainableSpline inside your own model", bases, term.penalty)
-        smoothed = any(basis.df is None for basis in bases)
-        penalty: Any = Smooth() if term.penalty is None and smoothed else term.penalty
-        shape = read_shape(term.shape)
-        if "nonnegative" in shape and (len(terms) > 1 or term.by is not None):
-            raise ValueError(
-                f"terms[{name!r}] is centred, so it cannot be nonnegative. Use a family with a log link."
-            )
-        if getattr(penalty, "by", "") == "gcv" and (len(terms) > 1 or len(bases) > 1 or term.by is not None):
-            raise ValueError(f'terms[{name!r}]: several lams are chosen together by REML. Drop by="gcv".')
-        by = None if term.by is None else plain(term.by)
-        has_levels = by is not None and (by in factors or _is_factor(data, by))
-        levels = () if has_levels else None
-        blocks.append(Block(cast_to_host(bases), inputs, cast_to_host(penalty), shape, by, levels))
-    return blocks
+def read_blocks(terms: Any, data: Any) -> list[Block]:
+    """As `read_terms`, on the host, for a front door."""
+    blocks = read_terms(terms, partial(_is_factor, data))
+    refuse_tracers("fit_additive", "estimate", blocks)
+    return cast_to_host(blocks)
 
 
 def _is_factor(data: Any, name: Name) -> bool:
@@ -112,7 +80,7 @@ def table_rows(
         offset = column(columns, offset)
     keys = dict.fromkeys(key for block in blocks for key in block.keys)
     used = [column(columns, key.name) for key in keys]
-    refuse_tracers("fit_additive", "nn.TrainableSpline inside your own model", *used, y, weights, offset)
+    refuse_tracers("fit_additive", "estimate", *used, y, weights, offset)
 
     encoded, stored_as = encode(columns, keys, ends_of(blocks), y=y, weights=weights, offset=offset)
     argument = "y" if name == "y" else f"y ({name!r})"
@@ -163,10 +131,3 @@ def place_sized(block: Block, samples: dict[Any, Sample]) -> Block:
         basis if is_unsized(basis) else basis.place_on(samples[name]) for basis, name in pairs
     )
     return replace(block, bases=bases)
-
-
-def check_size(blocks: Sequence[Block]) -> None:
-    if (columns := block_starts(blocks)[-1]) > MAX_COLUMNS:
-        raise ValueError(
-            f"terms have {columns:,} columns, past the limit of {MAX_COLUMNS:,}. Use fewer knots or levels."
-        )

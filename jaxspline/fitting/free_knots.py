@@ -8,22 +8,24 @@ import numpy as np
 from ..bases import Basis
 from ..bases._knotted import KnotBasis
 from ..bases._sample import Sample
+from ..core.curve import Curve
+from ..core.passes import grouped_chunk
 from ..dispatch import double_precision, jitted, pad, to_host
 from ..exceptions import trial_fits
 from ..inputs import Rows, as_count, as_positive, check_rows
 from ..kernels.rows import sum_rows
 from ..kernels.sums import Spans, Sums
-from ..solvers.knot_descent import Rules, first_walk, step
-from ..solvers.knot_moves import Points, Settled
-from ..solvers.knot_search import MAX_KNOTS, KnotSearch, capacity_for, padded_knots
-from ..solvers.moments import span_chunk
-from ..solvers.shapes import Shape, check_shape
+from ..knots.descent import Rules, first_walk, step
+from ..knots.moves import Points, Settled
+from ..knots.search import MAX_KNOTS, KnotSearch, capacity_for, padded_knots
+from ..model.shapes import Shape, check_shape
 from ..threads import one_blas_thread
 from ..trees import replace
-from .closed_form import center_of, fit_rows, outside_error, sample_of
+from .curves import center_of, fit_rows, sample_of
 from .digest import Digest
 from .fit import read_model
 from .knot_errors import with_knot_errors
+from .report import outside_error
 from .result import Fit
 
 _MOST_POINTS = 2048
@@ -77,7 +79,7 @@ def fit_knots(
     effort, seed = as_count("effort", effort, 1, 1000), as_count("seed", seed)
     rows = check_rows(x, y, weights, None, missing, basis.boundary)
     found = best_knots(rows, basis, shape, gap, effort, seed)
-    return with_knot_errors(replace(fit_rows(rows, found.basis, None, shape), notes=found.notes), rows)
+    return with_knot_errors(replace(fit_rows(rows, Curve(found.basis, None, shape)), notes=found.notes), rows)
 
 
 class Found(NamedTuple):
@@ -161,7 +163,7 @@ def _polish_on_rows(rows: Rows, rules: Rules, knots: np.ndarray, low: float, hig
         spans = Spans.between(
             np.r_[low, low + (high - low) * knots[-count:], high], rules.degree, len(rows.x)
         )
-        sums = sum_rows(span_chunk, (spans, rules.center), rows[:3])[0]
+        sums = sum_rows(grouped_chunk, (spans, rules.center), (rows.y, rows.weights, rows.x))[0]
         return Sums(*(np.pad(part[1 : count + 2], ((size - count, 0), (0, 0))) for part in sums))
 
     knots = padded_knots(knots, size)

@@ -8,27 +8,30 @@ import numpy as np
 import optax
 
 from ..bases import Basis, Spline
+from ..core.curve import Curve
 from ..dispatch import Array, bucket, double_precision, is_jax, pad, to_host
 from ..exceptions import ConvergenceWarning, warn
 from ..inputs import Rows, as_count, check_choice, check_rows
+from ..model.losses import Fenced, Huber, Loss, Quantile, RoundedQuantile, read_loss, squared
+from ..model.penalties import Lasso, Penalty, default_penalty, lam_of
+from ..model.shapes import Shape
 from ..nn import TrainableSpline
-from ..solvers.descent import Optimizer, read_optimizer
-from ..solvers.least_squares import frame_coef
-from ..solvers.losses import Fenced, Huber, Loss, Quantile, RoundedQuantile, read_loss, squared
-from ..solvers.penalties import Lasso, Penalty, lam_of
-from ..solvers.shapes import Shape
+from ..pure.descent import Optimizer, read_optimizer
 from ..threads import one_blas_thread
 from ..trees import replace
-from .closed_form import build_fit, checked_solution, domain_of, moments_of_rows, refined, sample_of
-from .fit import default_penalty, read_model
+from .curves import center_of, finish_fit, residuals, sample_of, solve_rows
+from .fit import grow_curve, read_model
 from .free_knots import best_knots, with_knot_errors
 from .objective import Objective, by_span
+from .report import check_usable
 from .result import Fit
+from .sizing import is_unsized, warn_limited
 from .starts import Fences, Pilot, fences_for, mixing_for, pilot_for
 from .training import Outcome, train
-from .unsized import grown_basis, is_unsized
 
 MAX_STEPS = 10**7
+# An RSS under this share of the sums that it came from has lost its digits, and is found from the rows.
+_CANCELLED = 1e-5
 
 
 @one_blas_thread
@@ -152,20 +155,23 @@ class Trainer(NamedTuple):
         if self.free_knots and not (self.cold and basis.df):
             basis, min_gap, _ = best_knots(rows, basis, shape, seed=self.seed)
         penalty = default_penalty(basis, penalty)
-        basis = grown_basis(rows, basis, penalty) if is_unsized(basis) else basis.place_on(sample_of(rows))
-        moments = moments_of_rows(rows, basis)
-        normal, one = moments.normal, basis.frame().one
-        weight = normal.gram[one][:, one].sum()
-        spread = float(np.sqrt(normal.squares / weight)) or abs(float(normal.center)) or 1.0
-        solution = checked_solution(moments, penalty, shape)
-        start = Spline.from_frame(basis, frame_coef(moments, solution))
-        noise = float(np.sqrt(max(solution.rss, 0) / weight))
-        pilot = pilot_for(rows, self.loss, start, float(normal.center), spread, noise, self.cold)
+        basis = _sized(rows, basis, penalty)
+        curve = Curve(basis, penalty, shape)
+        solution = solve_rows(rows, curve)
+        check_usable(curve, solution)
+        sums = solution.sums.about(solution.sums.average, curve.one)
+        one = basis.frame().one
+        weight = float(sums.counts.weight)
+        level = float(sums.level)
+        spread = float(np.sqrt(max(sums.equations.deviance, 0) / weight)) or abs(level) or 1.0
+        start = Spline.from_frame(basis, curve.frame_coef(solution))
+        noise = float(np.sqrt(solution.deviance / weight))
+        pilot = pilot_for(rows, self.loss, start, level, spread, noise, self.cold)
         assert not isinstance(penalty, Lasso)
         if penalty is not None and penalty.lam is None:
-            penalty = penalty.at(solution.lam * pilot.stiffness)
+            penalty = penalty.at(solution.lam.sum() * pilot.stiffness)
         as_squares = None if penalty is None else penalty.at(lam_of(penalty) / pilot.stiffness)
-        mixing = mixing_for(moments, as_squares, shape, pilot.spread)
+        mixing = mixing_for(basis, sums, as_squares, shape, pilot.spread)
         flat = np.ptp(pilot.coef[one]) == 0 and self.cold
         with double_precision():
             layer = TrainableSpline.near(
@@ -174,7 +180,7 @@ class Trainer(NamedTuple):
             key = jax.random.PRNGKey(self.seed)
             batch_size = self.batch_size if self.batch_size and self.batch_size < len(rows.x) else None
             by_moments = self.loss is squared and not self.free_knots and not batch_size
-            data: Any = normal if by_moments else _columns(data_rows, size)
+            data: Any = sums if by_moments else _columns(data_rows, size)
             if not (by_moments or self.free_knots or batch_size):
                 data = by_span(basis, *data)
         unit = np.asarray(weight * pilot.stiffness * pilot.spread**2)
@@ -236,15 +242,29 @@ class Trainer(NamedTuple):
         return with_knot_errors(fit, rows) if self.free_knots else fit
 
 
+def _sized(rows: Rows, basis: Basis, penalty: Penalty | None) -> Basis:
+    """Placed, on as many knots as least squares would grow to."""
+    if not is_unsized(basis):
+        return basis.place_on(sample_of(rows))
+    trial, is_limited = grow_curve(rows, Curve(basis, penalty))
+    (placed,) = trial.blocks[0].bases
+    if is_limited:
+        warn_limited(placed)
+    return placed
+
+
 def _fit_with(coef: Array, rows: Rows, basis: Basis, penalty: Penalty | None, shape: Shape) -> Fit:
     """The least-squares fit's record, with these frame coefficients in place of its own."""
-    moments = moments_of_rows(rows, basis)
-    normal = moments.normal
-    coef = coef - normal.center * basis.frame().one
-    rss = normal.squares - coef @ (2 * normal.rhs - normal.gram @ coef)
-    solution = checked_solution(moments, penalty, shape)._replace(coef=coef, rss=rss)
-    solution = refined(rows, moments, solution, False)
-    return build_fit(moments, solution, penalty, shape, domain_of(basis, rows.extent))
+    curve = Curve(basis, penalty, shape)
+    solution = solve_rows(rows, curve)
+    step = coef - solution.sums.level * curve.one
+    equations = solution.sums.equations
+    rss = equations.shifted(step).deviance
+    if rss < _CANCELLED * equations.deviance:
+        with double_precision():
+            squares = residuals(rows, Spline.from_frame(basis, coef)) ** 2
+        rss = center_of(rows._replace(y=squares)) * solution.sums.counts.weight
+    return finish_fit(rows, curve, solution._replace(coef=step, deviance=rss))
 
 
 def _constant(loss: Fenced, rows: Rows) -> float:

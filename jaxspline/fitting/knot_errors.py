@@ -7,14 +7,14 @@ the curve are those of a plain fit with every knot doubled, and those of the kno
 import numpy as np
 
 from ..bases._frames import BSplineFrame
+from ..core.covariance import NULL_TOLERANCE, FrameErrors
+from ..core.curve import Curve
 from ..dispatch import Array
 from ..exceptions import KnotWarning, warn
 from ..inputs import Rows
 from ..kernels.bsplines import taylor
-from ..solvers.least_squares import solve_moments
 from ..trees import replace
-from .closed_form import moments_of_rows
-from .errors import NULL_TOLERANCE, FrameErrors
+from .curves import solve_rows
 from .result import Fit
 
 
@@ -24,8 +24,7 @@ def with_knot_errors(fit: Fit, rows: Rows) -> Fit:
     frame, doubled = fit.basis.frame(), replace(fit.spline.basis, knots=np.repeat(fit.knots, 2))
     fine = doubled.frame()
     assert isinstance(frame, BSplineFrame) and isinstance(fine, BSplineFrame)
-    solution = solve_moments(moments_of_rows(rows, doubled), None, ())
-    assert solution.root is not None
+    solution = solve_rows(rows, Curve(doubled))
     errors, coef = FrameErrors.trimmed(fine, solution.root, solution.null), fit.spline.frame_coef()
 
     # A knot that moves by e, where the top derivative jumps by J, makes the next one down jump by -J e.

@@ -10,13 +10,13 @@ import numpy as np
 
 from ..bases import Basis
 from ..bases._frames import BSplineFrame, apply
+from ..core.equations import RowSums
 from ..dispatch import Array, jitted, namespace, pad
 from ..kernels.rows import sum_rows
 from ..kernels.search import take
+from ..model.losses import Fenced, Loss, RoundedQuantile
+from ..model.penalties import Ridge, Smooth, lam_of, penalty_root
 from ..nn import TrainableSpline
-from ..solvers.losses import Fenced, Loss, RoundedQuantile
-from ..solvers.moments import Normal
-from ..solvers.penalties import Ridge, Smooth, lam_of, penalty_root
 from ..trees import Node, replace
 
 
@@ -30,7 +30,7 @@ class Objective(Node):
         noise: The size of a typical residual, in the units of training.
     """
 
-    data: Normal | tuple[Any, Array, Array]
+    data: RowSums | tuple[Any, Array, Array]
     rows: Array
     loss: Loss
     penalty: Smooth | Ridge | None
@@ -40,9 +40,9 @@ class Objective(Node):
     batch_size: int | None = eqx.field(static=True)
 
     def __call__(self, layer: TrainableSpline) -> Array:
-        if isinstance(normal := self.data, Normal):
-            coef = layer.frame_coef() - normal.center * layer.basis.frame().one
-            return self._penalised(layer, normal.squares - coef @ (2 * normal.rhs - normal.gram @ coef))
+        if isinstance(self.data, RowSums):
+            coef = layer.frame_coef() - self.data.level * layer.basis.frame().one
+            return self._penalised(layer, self.data.equations.shifted(coef).deviance)
         if isinstance(self.data[0], tuple):
             curve = jax.tree_util.Partial(_on_blocks, layer.frame_coef())
         else:

@@ -7,19 +7,10 @@ import numpy as np
 from ..dispatch import Array, double_precision, namespace
 from ..exceptions import ResponseWarning, warn
 from ..inputs import Rows, check_choice, check_rows
-from ..solvers.families import FAMILIES
+from ..model.likelihoods import FAMILIES
 
 # A count may be this far from a whole number, relative to its size, and still be one: float32's rounding.
 _WHOLE_TOLERANCE = 1e-6
-_ALLOWED = {
-    "binomial": "between 0 and 1. For counts, pass successes / trials with weights=trials",
-    "poisson": "0 or more",
-    "gamma": "above 0",
-}
-_FOR_FRACTIONS = {
-    "binomial": "Each share is taken as one trial. Pass the number of trials as weights=",
-    "poisson": "It is taken as a count. Pass counts with offset=log(exposure), or rates with weights=",
-}
 
 
 def family_rows(
@@ -31,32 +22,22 @@ def family_rows(
 
 def in_range(rows: Rows, family: str) -> Rows:
     """Refuse a response that the family cannot give. A Gaussian one takes in its offset."""
-    if family == "gaussian":
-        return _less_offset(rows)
-    with double_precision():
-        impossible = _live(rows, _is_impossible(rows.y, family))
-        if impossible.any():
-            raise ValueError(
-                f"{_first(rows, impossible)}, but a {family} response must be {_ALLOWED[family]}."
-            )
-        if family in _FOR_FRACTIONS and not _is_weighted(rows):
-            fractional = _live(rows, _is_fractional(rows.y))
-            if fractional.any():
-                warn(f"{_first(rows, fractional)}. {_FOR_FRACTIONS[family]}.", ResponseWarning)
-    return rows
-
-
-def _less_offset(rows: Rows) -> Rows:
-    if rows.offset is None:
+    likelihood = FAMILIES[family]
+    if likelihood.is_quadratic and rows.offset is None:
         return rows
     with double_precision():
-        return rows._replace(y=rows.y.astype(float) - rows.offset, offset=None)
-
-
-def _is_impossible(y: Array, family: str) -> Array:
-    if family == "binomial":
-        return (y < 0) | (y > 1)
-    return y < 0 if family == "poisson" else y <= 0
+        if likelihood.is_quadratic:
+            return rows._replace(y=rows.y.astype(float) - rows.offset, offset=None)
+        impossible = _live(rows, ~likelihood.allows(rows.y))
+        if impossible.any():
+            raise ValueError(
+                f"{_first(rows, impossible)}, but a {family} response must be {likelihood.support}."
+            )
+        if likelihood.advice_on_fractions and not _is_weighted(rows):
+            fractional = _live(rows, _is_fractional(rows.y))
+            if fractional.any():
+                warn(f"{_first(rows, fractional)}. {likelihood.advice_on_fractions}.", ResponseWarning)
+    return rows
 
 
 def _is_fractional(y: Array) -> Array:

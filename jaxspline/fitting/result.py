@@ -10,17 +10,18 @@ from ..bases._basis import show
 from ..bases._frames import BSplineFrame
 from ..bases._spline import fine_grid
 from ..columns import check_aligned, flattened, read, read_beside, snap
+from ..core.covariance import NULL_TOLERANCE, Errors, FrameErrors, scaled, unit_errors
+from ..core.curve import reported_coef
+from ..core.lasso import Path
 from ..dispatch import Array, is_jax, is_traced, namespace
 from ..exceptions import ExtrapolationWarning, UndefinedStatistic, warn
 from ..inputs import Labels, as_count
-from ..solvers.families import FAMILIES
-from ..solvers.lasso import Path
-from ..solvers.least_squares import model_coef
-from ..solvers.penalties import Penalty
-from ..solvers.shapes import Shape
+from ..model.penalties import Penalty
+from ..model.shapes import Shape
 from ..trees import replace
-from .errors import NULL_TOLERANCE, Errors, FrameErrors, moving_coef_root, simultaneous_critical, unit_errors
-from .statistics import Regression, check_interval, scaled
+from .bands import simultaneous_critical
+from .moving_coef import moving_coef_root
+from .statistics import Regression, check_interval
 from .summary import Text, describe
 
 if TYPE_CHECKING:
@@ -80,17 +81,13 @@ class Fit(Regression):
         offset = read_beside("offset", offset, x.shape)
         if not derivative:
             return self._respond(self.spline(x), scale, offset)
-        if FAMILIES[self.family].link == "identity" or scale == "link":
+        if scale != "response":
             return self._respond(self.spline(x, derivative), scale, None)
-        as_count("derivative on the response scale", derivative, 0, 2)
-        mean = self._respond(self.spline(x), scale, offset)
-        slope = self.spline(x, 1)
-        with np.errstate(all="ignore"):
-            first = FAMILIES[self.family].mean_slope(mean)
-            if derivative == 1:
-                return first * slope
-            second = first * (1 - 2 * mean) if self.family == "binomial" else first
-            return second * slope**2 + first * self.spline(x, 2)
+
+        def eta(order: int) -> Array:
+            return self._respond(self.spline(x, order), "link", None if order else offset)
+
+        return self.likelihood.link.mean_derivative(eta, derivative)
 
     def se(self, x: Any, derivative: int = 0) -> Array:
         """The standard error of the curve or a derivative, on the link scale; infinite with no data."""
@@ -199,7 +196,7 @@ class Fit(Regression):
     def __repr__(self) -> str:
         parts = [repr(self.basis), *([repr(self.penalty)] if self.penalty else [])]
         parts += [f"shape={self.shape}"] * bool(self.shape) + [f'family="{self.family}"'] * (
-            self.family != "gaussian"
+            not self.likelihood.is_quadratic
         )
         return f"Fit({', '.join(parts)}, {self._brief()})"
 
@@ -228,10 +225,10 @@ class Fit(Regression):
             rows = moving_coef_root(self.basis, self.spline, self.errors, self.extras["knot_root"])
             return rows, np.full(len(rows), self.errors.null is not None or np.isinf(self.knot_se).any())
         root, null = self.errors.root, self.errors.null
-        rows = np.asarray(model_coef(self.basis, self.penalty, root))
+        rows = np.asarray(reported_coef(self.basis, self.penalty, root))
         if null is None:
             return rows, np.zeros(len(rows), bool)
-        moved = np.linalg.norm(model_coef(self.basis, self.penalty, null), axis=1)
+        moved = np.linalg.norm(reported_coef(self.basis, self.penalty, null), axis=1)
         return rows, moved > NULL_TOLERANCE * np.linalg.norm(rows, axis=1)
 
 

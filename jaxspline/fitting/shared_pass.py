@@ -9,17 +9,19 @@ import numpy as np
 
 from ..bases import Basis
 from ..bases._frames import BSplineFrame
+from ..core.curve import Curve
+from ..core.equations import Counts, RowSums
+from ..core.folds import Folds, HeldOut, held_out_from_grams, held_out_from_spans
+from ..core.passes import grouped_chunk, row_sums
 from ..dispatch import Array, bucket, is_jax, layout, pad, stack
 from ..inputs import Rows
 from ..kernels.rows import sum_rows
 from ..kernels.sums import Extraction, Spans, Sums
-from ..solvers.folds import Folds, HeldOut, held_out_from_grams, held_out_from_spans
-from ..solvers.model import Model
-from ..solvers.moments import Moments, accumulate, from_span_sums, span_chunk
-from ..solvers.penalties import Penalty
-from ..solvers.shapes import Shape
-from ..trees import replace
-from .closed_form import center_of
+from ..model.designs import SpanDesign
+from ..model.model import Model
+from ..model.penalties import Penalty
+from ..model.shapes import Shape
+from .curves import center_of, data_of
 from .splits import Round, check_passes
 
 # How many entries of Gram matrices one vmapped solve may hold.
@@ -36,10 +38,11 @@ class Candidate(NamedTuple):
 class _Union(NamedTuple):
     """Sums by group and span, for the frames that share their ends."""
 
+    spans: Spans
     edges: np.ndarray
     degree: int
     sums: Sums
-    counts: Any
+    counts: Counts
 
 
 class SharedPass:
@@ -63,20 +66,22 @@ class SharedPass:
             _check_memory(groups, bucket(len(edges) + 1) * 3 * (degree + 1))
             spans = Spans.between(edges, degree, len(rows.x), bool(frames[0].cycle), frames[0].closed)
             sums, counts = sum_rows(
-                span_chunk, (spans, self.center), (rows.x, rows.y, rows.weights, group), groups=groups
+                grouped_chunk, (spans, self.center), (rows.y, rows.weights, rows.x, group), groups=groups
             )
             sums = Sums(*(part.reshape(groups, *part.shape[-2:]) for part in sums))
-            self.unions |= dict.fromkeys(
-                members, _Union(edges, degree, sums, len(rows.x) if counts is None else counts)
-            )
+            counts = counts or Counts.unweighted(np.asarray(len(rows.x), float))
+            self.unions |= dict.fromkeys(members, _Union(spans, edges, degree, sums, counts))
 
-    def moments(self, index: int) -> Moments | None:
+    def sums(self, index: int) -> RowSums | None:
         """Of all the rows, if the pass holds them."""
-        frame, union = self.frames.get(index), self.unions.get(index)
-        if union is None or not isinstance(frame, BSplineFrame):
+        union = self.unions.get(index)
+        if union is None:
             return None
+        frame = self.frames[index]
+        extraction = frame.extraction(union.edges, self.has_rows_outside(index)).elevated(union.degree)
+        design = SpanDesign(union.spans, extraction, frame.degree + 1)
         total = Sums(*(part.sum(0) for part in union.sums))
-        return from_span_sums(self.bases[index], frame, total, union.edges, self.center, union.counts)
+        return row_sums(design, frame.size, total, self.center, self.center, union.counts)
 
     def has_rows_outside(self, index: int) -> bool:
         union = self.unions.get(index)
@@ -90,15 +95,14 @@ class SharedPass:
         common = max((bucket(frame.size) for frame in self.frames.values() if frame.size <= 64), default=0)
         models = {}
         for index, penalty in penalties.items():
-            size, union = max(common, bucket(self.frames[index].size)), self.unions.get(index)
-            model = Model.of(self.bases[index], penalty, shape, break_ties=False, size=size)
-            models[index] = replace(model, band=union.degree + 1) if model.band and union else model
+            size = max(common, bucket(self.frames[index].size))
+            models[index] = Curve(self.bases[index], penalty, shape).model().padded(size)
 
         for members in _grouped(
             {i: i for i in models}, lambda i: (id(self.unions.get(i)), layout(models[i]))
         ):
             step = max(
-                1, _BATCH_ENTRIES // (max(round_.splits, round_.groups) * len(models[members[0]].one) ** 2)
+                1, _BATCH_ENTRIES // (max(round_.splits, round_.groups) * models[members[0]].n_columns ** 2)
             )
             for batch in (members[start : start + step] for start in range(0, len(members), step)):
                 results = self._solve(batch, stack([models[index] for index in batch]), round_, counts)
@@ -133,10 +137,11 @@ class SharedPass:
         squares = np.zeros(round_.groups)
         for group, part in enumerate(_by_group(self.rows, round_)):
             for place, index in enumerate(batch):
-                normal = accumulate(self.bases[index], part.x, part.y, part.weights, self.center).normal
-                grams[group, place] = pad(normal.gram, size, size)
-                rhs[group, place] = pad(normal.rhs, size)
-                squares[group] = normal.squares
+                curve = Curve(self.bases[index])
+                gram, score, deviance = curve.read(data_of(part)).about(self.center, curve.one).equations
+                grams[group, place] = pad(gram.matrix, size, size)
+                rhs[group, place] = pad(score, size)
+                squares[group] = deviance
         for train, test, block in round_.blocks((grams, rhs, counts, squares)):
             block_grams, block_rhs, block_counts, block_squares = block
             folds = self._folds(train, test, block_counts, block_squares)

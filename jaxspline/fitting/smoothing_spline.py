@@ -1,42 +1,48 @@
 """The classical smoothing spline, with a knot at every distinct x."""
 
-from collections.abc import Callable
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.polynomial import Chebyshev
 
-from ..bases import Basis, Natural, Spline
+from ..bases import Natural, Spline
 from ..bases._frames import Curves
 from ..bases._ties import Ties
+from ..core.covariance import Errors
+from ..core.curve import Curve
+from ..core.scores import Scores
 from ..dispatch import Array, bucket, pad, room, to_host
 from ..exceptions import UndefinedStatistic
 from ..inputs import Rows
 from ..kernels.search import Search, locate, prepare_search, take
-from ..solvers.kalman import Belief, Series, beliefs, criteria
-from ..solvers.penalties import Penalty, Smooth, choice_note
-from ..solvers.shapes import Shape
-from ..solvers.smoothing import gcv_score
+from ..linalg.kalman import Belief, Series, beliefs, criteria
+from ..linalg.minimise import minimise
+from ..model.criteria import Profile
+from ..model.penalties import Smooth, choice_note
 from ..trees import Node, replace
-from .closed_form import check_df_reached
-from .errors import Errors
+from .report import check_df_reached
 from .result import Fit
-from .statistics import Scores
 
 # How many lams one sweep over the rows tries.
 _LANES = 16
+_ROUNDING = 1e-14
 
 
-def is_smoothing_spline(basis: Basis, penalty: Penalty | None, shape: Shape, extent: np.ndarray) -> bool:
-    if not (isinstance(basis, Natural) and basis.spacing == "all" and isinstance(penalty, Smooth)) or shape:
+def is_smoothing_spline(curve: Curve, extent: np.ndarray) -> bool:
+    basis = curve.basis
+    penalty = curve.penalty
+    if not (isinstance(basis, Natural) and basis.follows_every_x and isinstance(penalty, Smooth)):
         return False
-    covered = basis.boundary is None or (basis.boundary[0] <= extent[0] and extent[1] <= basis.boundary[1])
-    return bool(covered) and (penalty.order, penalty.kind) == (2, "derivative")
+    if curve.shape or not curve.likelihood.is_quadratic:
+        return False
+    is_covered = basis.boundary is None or (basis.boundary[0] <= extent[0] and extent[1] <= basis.boundary[1])
+    return bool(is_covered) and penalty.order == 2 and penalty.kind == "derivative"
 
 
-def fit_smoothing_spline(rows: Rows, basis: Natural, penalty: Smooth) -> Fit:
+def fit_smoothing_spline(rows: Rows, curve: Curve) -> Fit:
+    basis = curve.basis
+    penalty = curve.penalty
+    assert isinstance(basis, Natural) and isinstance(penalty, Smooth)
     x, y, weights = to_host(rows[:3])
     weights = np.ones(len(x)) if weights is None else weights.astype(float)
     order = np.argsort(x)
@@ -57,11 +63,14 @@ def fit_smoothing_spline(rows: Rows, basis: Natural, penalty: Smooth) -> Fit:
     )
 
     # On the unit interval and with weights near 1, nothing overflows and one range of lam suits all data.
-    length, typical = at[-1] - at[0], totals.mean()
+    length = at[-1] - at[0]
+    typical = np.exp(np.log(totals).mean())
     unit, steps = length**3 * typical, np.diff(at) / length
     forward = _padded(steps, means, totals / typical)
     if penalty.lam is None:
-        lam = _choose_lam(forward, len(at), len(x), within / typical, tss / typical, penalty)
+        # Below this share of the squares, even with a few heavy rows left out, a cost is rounding.
+        floor = _ROUNDING * tss / totals.mean() + np.finfo(float).tiny ** 0.5
+        lam = _choose_lam(forward, len(at), len(x), within / typical + floor, penalty)
     else:
         lam = np.maximum(penalty.lam / unit, 1e-60)
     before = Belief(*beliefs(forward, lam)[: len(at)].T)
@@ -72,8 +81,7 @@ def fit_smoothing_spline(rows: Rows, basis: Natural, penalty: Smooth) -> Fit:
     both = before.meet(ahead)
     value, slope = both.level + both.lever * both.slope, both.slope
     edf = (totals / typical) @ (1 / both.level_weight + both.lever**2 / both.slope_weight)
-    if penalty.df is not None:
-        check_df_reached(float(penalty.df), float(edf))
+    check_df_reached(penalty, float(edf))
 
     placed = replace(basis, knots=at[1:-1], boundary=at[[0, -1]])
     spline = Spline.from_frame(placed, _bspline_coef(steps, value, slope) + center)
@@ -105,37 +113,25 @@ def _padded(steps: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Series:
     return Series(pad(np.r_[0, steps], size), pad(y, size), pad(weights, size))
 
 
-def _choose_lam(
-    series: Series, distinct: int, n: int, within: float, tss: float, penalty: Smooth
-) -> np.ndarray:
-    by = penalty.by if penalty.df is None else "df"
+def _choose_lam(series: Series, distinct: int, n: int, baseline: float, penalty: Smooth) -> np.ndarray:
+    """`baseline` is the part of the deviance that no curve can explain."""
+    criterion = penalty.criterion(known_scale=False)
+    assert criterion is not None
 
-    def score(log_lams: np.ndarray) -> np.ndarray:
-        parts = [
-            criteria(series, lanes, by="reml" if by == "reml" else "gcv")
-            for lanes in log_lams.reshape(-1, _LANES)
-        ]
-        cost, second = np.concatenate(parts, axis=1)
-        cost = np.maximum(cost, 0) + within + 1e-14 * tss + 1e-150
-        if penalty.df is not None:
-            return np.log(second / penalty.df) ** 2
-        return (n - 2) * np.log(cost) + second if by == "reml" else np.asarray(gcv_score(cost, n - second))
+    def score(log_lams: Array) -> Array:
+        # One sweep gives the penalised deviance and the log determinant, or else the deviance and the edf.
+        by = "reml" if criterion.is_joint else "gcv"
+        sweeps = [criteria(series, lanes, by=by) for lanes in log_lams.reshape(-1, _LANES)]
+        misfit, size = np.concatenate(sweeps, axis=1)
+        rows = np.asarray(n, float)
+        return criterion(
+            Profile(np.asarray(baseline), np.maximum(misfit, 0), 0 * misfit, size, size, rows, rows - 2)
+        )
 
     # From interpolation to a straight line. Small data can afford a finer search of a wider range.
     sweeps = int(np.clip(200_000 // distinct, 2, 16))
     low = -3 * np.log(distinct) - (8 if sweeps == 2 else 24)
-    return np.exp(_minimise(score, np.linspace(np.log(distinct) + 10, low, sweeps * _LANES)))
-
-
-def _minimise(score: Callable[[np.ndarray], np.ndarray], grid: np.ndarray) -> np.ndarray:
-    """The first best point of the grid, sharpened on a polynomial through one more sweep."""
-    values = score(grid)
-    best = int(np.argmax(values <= values.min() + 1e-9))
-    if best in (0, len(grid) - 1) or not np.isfinite(values[best + 1]):
-        return grid[best]
-    curve = Chebyshev.interpolate(score, _LANES - 1, domain=[grid[best + 1], grid[best - 1]])
-    turns = np.r_[grid[best], np.clip(curve.deriv().roots().real, grid[best + 1], grid[best - 1])]
-    return turns[np.argmin(curve(turns))]
+    return np.exp(minimise(score, np.linspace(np.log(distinct) + 10, low, sweeps * _LANES), _LANES))
 
 
 def _bspline_coef(steps: np.ndarray, value: Array, slope: Array) -> np.ndarray:

@@ -6,14 +6,14 @@ import equinox as eqx
 import numpy as np
 
 from ..bases import Basis, Spline
+from ..core.curve import Curve
+from ..core.equations import RowSums
 from ..dispatch import Array, bucket, double_precision, is_jax, namespace, pad
-from ..exceptions import trial_fits
 from ..inputs import Rows
-from ..solvers.losses import Huber, Loss, Quantile, squared
-from ..solvers.moments import Moments
-from ..solvers.penalties import Ridge, Smooth, lam_of, penalty_root
-from ..solvers.shapes import Shape, frame_generators
-from .closed_form import fit_rows, residuals
+from ..model.losses import Huber, Loss, Quantile, squared
+from ..model.penalties import Ridge, Smooth, lam_of, penalty_root
+from ..model.shapes import Shape, frame_generators
+from .curves import residuals, solve_rows
 from .objective import weighted_loss
 
 # Scales are estimated on at most about this many rows.
@@ -151,12 +151,10 @@ def _huber_delta(rows: Rows, basis: Basis) -> float:
     """By reweighting until the scale settles. Smoothing keeps a large basis from shrinking residuals."""
     assert rows.weights is not None
     delta, share = np.inf, 1.0
-    penalty = Smooth() if 10 * basis.columns_count > len(rows.x) else None
+    curve = Curve(basis, Smooth() if 10 * basis.columns_count > len(rows.x) else None)
     for _ in range(50):
-        with trial_fits():
-            misses = residuals(
-                rows, fit_rows(rows._replace(weights=rows.weights * share), basis, penalty, ()).spline
-            )
+        solution = solve_rows(rows._replace(weights=rows.weights * share), curve)
+        misses = residuals(rows, curve.spline(solution))
         delta, before = 1.345 * _robust_sd(misses, rows.weights), delta
         if delta == 0 or abs(delta - before) < 1e-4 * delta:
             break
@@ -175,16 +173,19 @@ def _mean_loss(loss: Loss, rows: Rows, prediction: Array | float) -> float:
 _weighted_loss = eqx.filter_jit(weighted_loss)
 
 
-def mixing_for(moments: Moments, penalty: Smooth | Ridge | None, shape: Shape, spread: float) -> np.ndarray:
+def mixing_for(
+    basis: Basis, sums: RowSums, penalty: Smooth | Ridge | None, shape: Shape, spread: float
+) -> np.ndarray:
     """Units in which each weight moves the curve by about `spread`, and the free ones independently.
 
     Adding free generators to the others leaves the cone as it is.
     """
-    frame, hessian = moments.basis.frame(), np.asarray(moments.normal.gram)
+    frame = basis.frame()
+    hessian = np.asarray(sums.equations.gram.matrix)
     columns, free = frame_generators(frame, shape)
     weight = hessian[frame.one][:, frame.one].sum()
     if penalty is not None:
-        root = penalty_root(moments.basis, penalty)
+        root = penalty_root(basis, penalty)
         hessian = hessian + lam_of(penalty) * root.T @ root
     hessian = columns.T @ hessian @ columns / weight
     hessian += np.diag(1e-12 * np.diag(hessian) + 1e-12 * (columns**2).max(0) / frame.size)

@@ -2,17 +2,18 @@
 
 from abc import abstractmethod
 from os import PathLike
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import equinox as eqx
 import jax.core
 import numpy as np
 import scipy
 
+from ..core.scores import Scores
 from ..dispatch import Array, is_traced, namespace
 from ..exceptions import UndefinedStatistic
 from ..inputs import check_choice
-from ..solvers.families import FAMILIES
+from ..model.likelihoods import FAMILIES, SATURATED, AbstractLikelihood
 from ..trees import Node
 
 # Why a fit's estimator rules out standard errors, and classical tests.
@@ -26,30 +27,6 @@ _NO_TESTS = _NO_ERRORS | {
     "free knots": "the knots were estimated, and vanish when a coefficient is zero. Compare fits by bic",
 }
 Estimator = Literal["plain", "penalised", "shaped", "free knots", "lasso", "loss"]
-
-
-class Scores(NamedTuple):
-    """The sums that the statistics follow from. `pearson` sums the squared Pearson residuals."""
-
-    n: Any
-    rank: Any
-    edf: Any
-    rss: Any
-    deviance: Any
-    null_deviance: Any
-    pearson: Any
-    loglik: Any
-
-    @classmethod
-    def of(cls, *values: Any) -> "Scores":
-        return cls(*(np.asarray(value, float) for value in values))
-
-    @classmethod
-    def gaussian(cls, n: Any, rank: Any, edf: Any, rss: Any, tss: Any, log_weight: Any) -> "Scores":
-        # Residuals below rounding are all alike, so exact fits get equal, finite scores.
-        floor = 1e-26 * tss + 1e-290
-        loglik = (log_weight - n * (np.log(2 * np.pi * max(rss, floor) / n) + 1)) / 2
-        return cls.of(n, rank, edf, rss, rss, tss, rss, loglik)
 
 
 class Regression(Node, kw_only=True):
@@ -113,16 +90,20 @@ class Regression(Node, kw_only=True):
         return float(self._sums.deviance)
 
     @property
+    def likelihood(self) -> AbstractLikelihood:
+        return FAMILIES[self.family]
+
+    @property
     def saturated(self) -> bool:
         """Whether the fit has used up every row."""
-        return self.df_resid < 1e-6
+        return self.df_resid < SATURATED
 
     @property
     def sigma(self) -> float:
         """The residual standard error: the root of the dispersion, which is 1 for binomial and Poisson."""
-        if FAMILIES[self.family].known_scale:
-            return 1.0
-        return float(np.sqrt(self._sums.pearson / self._spare_rows("sigma")))
+        if not self.likelihood.known_scale:
+            self._spare_rows("sigma")
+        return float(self.likelihood.sigma(self._sums.pearson, np.asarray(self.df_resid)))
 
     @property
     def r2(self) -> float:
@@ -195,7 +176,7 @@ class Regression(Node, kw_only=True):
     def f_statistic(self) -> float:
         """The F statistic against a constant."""
         self._check_tests("f_statistic is")
-        if FAMILIES[self.family].known_scale or self.rank < 2 or self.scores.null_deviance <= 0:
+        if self.likelihood.known_scale or self.rank < 2 or self.scores.null_deviance <= 0:
             raise UndefinedStatistic(
                 "f_statistic needs an estimated scale, a varying y and more than a constant. See anova."
             )
@@ -209,7 +190,7 @@ class Regression(Node, kw_only=True):
     @property
     def _reference_df(self) -> float:
         """Of the t distribution that estimates are judged against; a normal one if the scale is known."""
-        return np.inf if FAMILIES[self.family].known_scale else self._spare_rows("an interval or a test")
+        return np.inf if self.likelihood.known_scale else self._spare_rows("an interval or a test")
 
     @property
     def _sums(self) -> Scores:
@@ -227,7 +208,7 @@ class Regression(Node, kw_only=True):
         return self.df_resid
 
     def _information(self, cost: float) -> float:
-        has_scale = not FAMILIES[self.family].known_scale
+        has_scale = not self.likelihood.known_scale
         return np.inf if has_scale and self.saturated else -2 * self.loglik + cost * (self.edf + has_scale)
 
     def _check_tests(self, subject: str) -> None:
@@ -246,7 +227,7 @@ class Regression(Node, kw_only=True):
         with np.errstate(all="ignore"):
             if offset is not None:
                 eta = eta + offset
-            return eta if scale == "link" else FAMILIES[self.family].mean(eta)
+            return eta if scale == "link" else self.likelihood.link.inverse(eta)
 
     def _band(
         self, eta: Array, se: Array, level: float, kind: str, weights: Array | None, critical: float | None
@@ -259,7 +240,7 @@ class Regression(Node, kw_only=True):
 
     def _with_noise(self, se: Array, weights: Array | None) -> Array:
         """The standard error of a new row."""
-        if self.family != "gaussian":
+        if not self.likelihood.is_quadratic:
             raise UndefinedStatistic(
                 f'A {self.family} response has no normal prediction limits. Use kind="confidence".'
             )
@@ -293,15 +274,6 @@ def check_interval(level: float, kind: str) -> None:
     check_choice("kind", kind, ("confidence", "prediction", "simultaneous"))
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level}.")
-
-
-def scaled(unit: Array, sigma: float) -> Array:
-    """Errors at unit noise, at this noise. What the data leave open stays so, even with no noise."""
-    if not sigma:
-        xp = namespace(unit)
-        return xp.where(xp.isfinite(unit), 0, unit)
-    with np.errstate(over="ignore"):
-        return unit * sigma
 
 
 def scheffe(rank: int, df: float, level: float) -> float:

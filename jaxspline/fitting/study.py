@@ -7,22 +7,23 @@ from typing import Any, TypeVar
 import equinox as eqx
 import numpy as np
 
-from ..bases import Basis
+from ..bases import Basis, Step
 from ..columns import check_aligned
+from ..core.curve import Curve
 from ..dispatch import Array, bucket, cast, double_precision, is_jax, namespace, pad
 from ..exceptions import CandidateWarning, trial_fits, warn
 from ..inputs import Rows, check_choice, refuse_tracers
 from ..kernels.rows import sum_rows
 from ..kernels.sums import add_rows, side_by_side
-from ..solvers.families import FAMILIES
-from ..solvers.losses import Huber, Loss, Quantile, read_loss, squared
-from ..solvers.shapes import read_shape
+from ..model.likelihoods import FAMILIES
+from ..model.losses import Huber, Loss, Quantile, read_loss, squared
+from ..model.shapes import read_shape
 from ..tables import column, columns_of
 from ..trees import replace
 from .additive import fit_additive, fit_blocks
-from .closed_form import center_of, fit_rows, sample_of
+from .curves import center_of, data_of, fit_rows, sample_of
 from .fit import fit, fit_checked, read_model
-from .formula import place_sized, read_terms, samples_of, table_rows
+from .formula import place_sized, read_blocks, samples_of, table_rows
 from .gradient import Trainer, fit_gradient
 from .responses import family_rows
 from .result import OFFSET_NOTE, Fit, with_offset_noted
@@ -31,6 +32,7 @@ from .splits import Round
 
 T = TypeVar("T")
 
+_CONSTANT = Step(knots=[], boundary=(0, 1))
 # How many folds `fit_gradient` trains together.
 _TRAINED_TOGETHER = 16
 # Residuals below this share of y's spread are rounding, as are deviances below this share of their terms.
@@ -72,7 +74,7 @@ class Study:
         if fitter is fit_additive:
             if penalty is not None or self.options.keys() - {"family"}:
                 raise TypeError("fit_additive takes penalties and shapes in each Term, and not as options.")
-            self.candidates = [Candidate(read_terms(terms, x), None) for terms in candidates]
+            self.candidates = [Candidate(read_blocks(terms, x), None) for terms in candidates]
             blocks = [block for candidate in self.candidates for block in candidate.basis]
             self.rows = table_rows(x, y, blocks, weights, offset, missing or "raise", self.family)
         else:
@@ -129,14 +131,22 @@ class Study:
         return {
             index: basis
             for index, basis in bases.items()
-            if self.is_least_squares and self.has_fixed_knots(basis)
+            if self.is_least_squares and self.has_fixed_knots(basis) and not self.has_stiff_weights
         }
+
+    @cached_property
+    def has_stiff_weights(self) -> bool:
+        """Sums cannot hold such rows, so each fold needs a fit of its own."""
+        if self.rows.weights is None:
+            return False
+        with np.errstate(over="ignore"):
+            return bool(Curve(_CONSTANT).read(data_of(self.rows)).counts.is_stiff)
 
     def fit(self, index: int, basis: Any, rows: Rows, shared: SharedPass | None = None) -> Any:
         offset = self.given["offset"]
         if self.fitter is fit_additive:
             offset_column = offset if isinstance(offset, str) else None
-            return replace(fit_blocks(rows, basis, self.family), offset_column=offset_column)
+            return replace(fit_blocks(rows, basis, FAMILIES[self.family]), offset_column=offset_column)
         fitted = self._fit_curve(index, basis, rows, shared)
         if offset is None or OFFSET_NOTE in fitted.notes:
             return fitted
@@ -144,11 +154,12 @@ class Study:
 
     def _fit_curve(self, index: int, basis: Basis, rows: Rows, shared: SharedPass | None) -> Fit:
         penalty = self.candidates[index].penalty
-        moments = None if shared is None else shared.moments(index)
-        if moments is not None:
-            return fit_rows(rows, basis, penalty, self.shape, moments)
+        curve = Curve(basis, penalty, self.shape, FAMILIES[self.family])
+        sums = None if shared is None else shared.sums(index)
+        if sums is not None:
+            return fit_rows(rows, curve, sums)
         if self.is_plain_fit:
-            return fit_checked(rows, basis, penalty, self.shape, self.family)
+            return fit_checked(rows, curve)
         optional = {"weights": rows.weights, "offset": rows.offset, "penalty": penalty}
         given = {name: value for name, value in optional.items() if value is not None}
         fitted = self.fitter(rows.x, rows.y, basis, **given, **self.options)

@@ -10,7 +10,6 @@ from ..bases import Basis, Fourier, Polynomial
 from ..bases._basis import show
 from ..bases._knotted import KnotBasis
 from ..exceptions import UndefinedStatistic
-from ..solvers.families import FAMILIES
 from .statistics import Regression
 
 if TYPE_CHECKING:
@@ -54,7 +53,7 @@ def if_defined(*lines: Callable[[], str]) -> list[str]:
 
 
 def coefficient_table(fit: Regression, shown: Any = slice(None)) -> str:
-    names, letter = np.array(fit.coef_names, object)[shown], "z" if FAMILIES[fit.family].known_scale else "t"
+    names, letter = np.array(fit.coef_names, object)[shown], "z" if fit.likelihood.known_scale else "t"
     if fit.saturated and letter == "t":
         return table(["", "Estimate"], zip(names, fit.coef[shown], strict=True))
     coef, se, t, p = (values[shown] for values in (fit.coef, fit.coef_se, *fit.wald()))
@@ -66,7 +65,7 @@ def closing_lines(fit: Regression) -> list[str]:
     if fit.estimator == "loss":
         # Sums of squares say nothing of a curve that minimises another loss.
         lines = []
-    elif fit.family == "gaussian":
+    elif fit.likelihood.is_quadratic:
         lines = if_defined(
             lambda: (
                 f"Residual standard error: {fit.sigma:.4g} on {round(fit.df_resid, 2):.10g} degrees of "
@@ -91,7 +90,7 @@ def closing_lines(fit: Regression) -> list[str]:
 
 
 def heading(fit: Regression, response: str, predictors: Iterable[str]) -> str:
-    family = "" if fit.family == "gaussian" else f",  {fit.family} with {FAMILIES[fit.family].link} link"
+    family = "" if fit.likelihood.is_quadratic else f",  {fit.family} with {fit.likelihood.link.name} link"
     formula = f"{_cell(response)} ~ {' + '.join(map(_cell, predictors))}"
     return f"{formula}{family},  n = {fit.n:,},  edf = {fit.edf:.4g}"
 
@@ -116,7 +115,7 @@ def describe(fit: "Fit") -> Text:
 
 def describe_additive(fit: "AdditiveFit") -> Text:
     head = [heading(fit, fit.labels.y, [effect.name for effect in fit.effects]), *fit.notes]
-    known = FAMILIES[fit.family].known_scale
+    known = fit.likelihood.known_scale
     rows = []
     for effect in fit.effects:
         block, statistic = effect.block, effect.statistic / (1 if known else max(effect.test_df, 1))

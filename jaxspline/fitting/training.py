@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from ..core.equations import RowSums
 from ..dispatch import Array, double_precision, stack, to_host
 from ..nn import TrainableSpline
 from ..nn._trainable import inverse_softplus
-from ..solvers.descent import Descent, Stopping, advance, begin, stopping_for
-from ..solvers.moments import Normal
+from ..pure.descent import Descent, Stopping, advance, begin, stopping_for
 from ..trees import replace
 from .objective import Objective
 from .optimality import is_stationary
@@ -110,7 +110,7 @@ def train(
 
 def _stopping(run: Descent, objective: Objective, earliest: int) -> Stopping:
     stopping = stopping_for(run) if objective.batch_size is None else Stopping(100, 1e-4, earliest)
-    if not isinstance(objective.data, Normal):
+    if not isinstance(objective.data, RowSums):
         stopping = stopping._replace(tolerance=max(stopping.tolerance, 1e-9))
     return stopping._replace(floor=1e-9)
 

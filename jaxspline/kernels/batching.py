@@ -14,23 +14,6 @@ from ..dispatch import Array, precise
 T = TypeVar("T")
 
 
-@custom_vmap
-def _for_any_member(flag: Array) -> Array:
-    return flag
-
-
-_for_any_member.def_vmap(lambda _, __, flags: (_for_any_member(flags.any()), False))
-
-
-def seldom(needed: Array, compute: Callable[[], T], otherwise: T) -> T:
-    """`lax.cond` for a rare branch. Under `vmap` it still skips the branch, unless some member needs it."""
-    return jax.lax.cond(
-        _for_any_member(needed),
-        lambda: jax.tree.map(partial(jnp.where, needed), compute(), otherwise),
-        lambda: otherwise,
-    )
-
-
 def in_batches(function: Callable[..., T], members: int) -> Callable[..., T]:
     """The same function, which `vmap` runs on a few members at a time, to stay in a CPU's cache."""
     if jax.default_backend() != "cpu":

@@ -9,50 +9,61 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
 
+from ..control import varying_with
 from ..dispatch import Array
 
 WIDTH = 4
 
 
 class Strips(NamedTuple):
-    """Shapes (strips, rows) and (strips, rows, WIDTH). Vectors and matrices need WIDTH spare columns."""
+    """Rows of X, whose column 0 holds ones. Vectors and matrices have `size` columns, WIDTH of them spare."""
 
-    first: Array
-    values: Array
+    first: Int[Array, "strips rows"]
+    values: Float[Array, "strips rows width"]
+    size: int
 
-    def times(self, coef: Array) -> jax.Array:
+    def times(self, coef: Array) -> Array:
         """X c."""
-        return (_window(coef, self.first[..., None]) * self.values).sum((0, 2))
+        return coef[0] + (_window(coef, self.first[..., None]) * self.values).sum((0, 2))
 
-    def transposed(self, columns: Array, size: int) -> jax.Array:
-        """X'V, for V of shape (rows, k)."""
+    def sums(self, weight: Array, vectors: list[Array], deviance: Array) -> tuple[Array, Array, Array]:
+        """X'WX, X' times each vector, and the total deviance."""
+        # A formula may overflow on a row that does not count.
+        is_void = (weight == 0)[None, :, None] & ~jnp.isfinite(self.values)
+        strips = self._replace(values=jnp.where(is_void, 0, self.values))
+        products = strips._transposed(jnp.stack([weight, *vectors], axis=1))
+        gram = strips._gram(weight).at[0].set(products[:, 0]).at[:, 0].set(products[:, 0])
+        return gram, products[:, 1:], deviance.sum()
 
-        def add(total: jax.Array, strip: "Strips") -> tuple[jax.Array, None]:
-            return _add_windows(
-                total, strip.first[:, None], strip.values[:, :, None] * columns[:, None]
-            ), None
+    def _transposed(self, columns: Float[Array, "rows k"]) -> Float[jax.Array, "size k"]:
+        def add(total: jax.Array, strip: tuple[Array, Array]) -> tuple[jax.Array, None]:
+            first, values = strip
+            return _add_windows(total, first[:, None], values[:, :, None] * columns[:, None]), None
 
-        return jax.lax.scan(add, jnp.zeros((size, columns.shape[1]), columns.dtype), self)[0]
+        start = jnp.zeros((self.size, columns.shape[1]), columns.dtype).at[0].set(columns.sum(0))
+        return jax.lax.scan(add, varying_with(start, self.values), (self.first, self.values))[0]
 
-    def gram(self, w: Array, size: int) -> jax.Array:
-        """X'WX."""
+    def _gram(self, weight: Array) -> Float[jax.Array, "size size"]:
+        """Without the constant's row and column."""
 
         def add(total: jax.Array, pair: Array) -> tuple[jax.Array, None]:
-            corners, products = self._products(pair, w / 2)
+            corners, products = self._products(pair, weight / 2)
             return _add_windows(total, corners, products), None
 
-        half = jax.lax.scan(add, jnp.zeros((size, size), w.dtype), self._pairs())[0]
+        start = varying_with(jnp.zeros((self.size, self.size), weight.dtype), (self.values, weight))
+        half = jax.lax.scan(add, start, self._pairs())[0]
         return half + half.T
 
     def variance(self, matrix: Array) -> jax.Array:
-        """The diagonal of X M X', for a symmetric M, where X has ones in column 0."""
+        """The diagonal of X M X', for a symmetric M."""
 
         def add(total: jax.Array, pair: Array) -> tuple[jax.Array, None]:
             corners, products = self._products(pair, jnp.ones_like(total))
             return total + (_window(matrix, corners) * products).sum((1, 2)), None
 
-        return jax.lax.scan(add, matrix[0, 0] + 2 * self.times(matrix[0]), self._pairs())[0]
+        return jax.lax.scan(add, 2 * self.times(matrix[0]) - matrix[0, 0], self._pairs())[0]
 
     def _pairs(self) -> np.ndarray:
         return np.stack(np.triu_indices(len(self.first)), axis=1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..bases import BSpline
 from ..dispatch import Array, namespace, precise
-from ..solvers.penalties import Smooth, penalty_root
+from ..model.penalties import Smooth, penalty_root
 from ..trees import replace
 
 # How much the old function counts away from the batch, when a grid cannot keep it exactly.

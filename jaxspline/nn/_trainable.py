@@ -14,8 +14,8 @@ from ..bases._knotted import KnotBasis
 from ..columns import as_numbers
 from ..dispatch import Array, cast, jitted, namespace, pad, precise, to_host
 from ..inputs import as_count, as_positive
-from ..solvers.active_set import cone_weights
-from ..solvers.shapes import Shape, check_shape, frame_generators, read_shape
+from ..linalg.cone import nearest_weights
+from ..model.shapes import Shape, check_shape, frame_generators, read_shape
 from ..trees import Module, build, replace
 from ._fixed import freeze, thaw
 
@@ -122,11 +122,11 @@ class TrainableSpline(Module):
         basis.check_resolution(dtype)
         columns, free = frame_generators(frame, shape)
         level = coef[frame.one].mean() * (free > 0)
-        origin = cone_weights(columns[:, :free], free, frame.one * level)
+        origin = nearest_weights(columns[:, :free], free, frame.one * level)
         origin, count = np.pad(origin, (0, columns.shape[1] - free)), columns.shape[1]
         if mixing is None:
             mixing = np.eye(count) * float(np.std(coef) or abs(coef).max() or 1)
-        weights = cone_weights(columns, free, coef - frame.one * level)
+        weights = nearest_weights(columns, free, coef - frame.one * level)
         weights[free:] = np.maximum(weights[free:], floor * np.diag(mixing)[free:])
         raw = np.linalg.solve(mixing, weights)
         raw[free:] = inverse_softplus(raw[free:])

@@ -11,18 +11,20 @@ import numpy as np
 from .. import bases
 from ..bases import Basis, Spline
 from ..bases._knotted import KnotBasis
+from ..core.additive import Coefficients
+from ..core.covariance import Errors, FrameErrors
+from ..core.lasso import Path
+from ..core.scores import Scores
 from ..fitting.additive_result import AdditiveFit
-from ..fitting.effects import Effect, Linear
-from ..fitting.errors import Errors, FrameErrors
+from ..fitting.effects import Effect
 from ..fitting.result import Fit
 from ..fitting.smoothing_spline import SmootherErrors
-from ..fitting.statistics import Regression, Scores
+from ..fitting.statistics import Regression
 from ..inputs import Labels
-from ..solvers.families import FAMILIES
-from ..solvers.lasso import Path
-from ..solvers.penalties import Lasso, Penalty, Ridge, Smooth
-from ..solvers.shapes import SHAPES
-from ..solvers.terms import Block
+from ..model.likelihoods import FAMILIES
+from ..model.penalties import Lasso, Penalty, Ridge, Smooth
+from ..model.shapes import SHAPES
+from ..model.terms import Block
 from ..tables import Name
 from ..trees import replace
 from .archive import Damaged
@@ -72,7 +74,7 @@ def _require(holds: bool, claim: str) -> None:
 
 def _shared_record(fit: Fit | AdditiveFit) -> Fields:
     return {
-        "family": {"name": fit.family, "link": FAMILIES[fit.family].link, "parameters": {}},
+        "family": {"name": fit.family, "link": FAMILIES[fit.family].link.name, "parameters": {}},
         "estimator": fit.estimator,
         "converged": bool(fit.converged),
         "coef": np.asarray(fit.coef),
@@ -107,7 +109,7 @@ def _read_shared(record: Record) -> Fields:
 
 def _read_family(record: Record) -> str:
     family = record.word("name", FAMILIES)
-    record.word("link", (FAMILIES[family].link,))
+    record.word("link", (FAMILIES[family].link.name,))
     if record.child("parameters").fields:
         raise Unsupported(f"parameters of the {family} family, which this jaxspline does not know")
     return family
@@ -335,7 +337,7 @@ def _read_additive(record: Record) -> AdditiveFit:
     return fit
 
 
-def _split_covariance(record: Record, coefs: list[np.ndarray]) -> Iterator[Linear]:
+def _split_covariance(record: Record, coefs: list[np.ndarray]) -> Iterator[Coefficients]:
     """Each run of coefficients, with its rows of the covariance."""
     record.word("kind", ("root",))
     size = sum(map(len, coefs))
@@ -344,11 +346,11 @@ def _split_covariance(record: Record, coefs: list[np.ndarray]) -> Iterator[Linea
     start = 0
     for coef in coefs:
         rows = slice(start, start + len(coef))
-        yield Linear(coef=coef, root=root[rows], null=null[rows])
+        yield Coefficients(coef=coef, root=root[rows], null=null[rows])
         start = rows.stop
 
 
-def _read_effects(term: Record, parts: Iterator[Linear]) -> Iterator[Effect]:
+def _read_effects(term: Record, parts: Iterator[Coefficients]) -> Iterator[Effect]:
     """A term's effects, each of which takes the next of `parts`."""
     block = _read_block(term)
     margins = term.children("margins")
