@@ -116,8 +116,10 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
         compiled = jitted(function, tuple(static))
         if is_jax(args):
             return compiled(*args, **static)
+        # JAX remembers the float32 copy of an array that it has met with x64 off, and would use it here.
+        views = jax.tree.map(lambda leaf: leaf.view() if type(leaf) is np.ndarray else leaf, args)
         with double_precision(), blas_threads_for(args):
-            return to_host(compiled(*args, **static))
+            return to_host(compiled(*views, **static))
 
     return call
 
