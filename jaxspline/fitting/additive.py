@@ -1,6 +1,6 @@
 """`fit_additive`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal
 
@@ -8,16 +8,18 @@ import numpy as np
 
 from ..bases._sample import Sample
 from ..core.additive import Additive, evaluate
+from ..core.equations import RowSums
 from ..core.solution import Solution
 from ..dispatch import cast, double_precision
 from ..inputs import Rows
 from ..model.likelihoods import AbstractLikelihood, read_family
-from ..model.terms import Block, check_size
-from ..tables import Encoded, Name
+from ..model.terms import Block, Factor, Tensor, Term, check_size
+from ..tables import Encoded, Name, column, columns_of
 from ..threads import one_blas_thread
 from ..trees import replace
 from .additive_result import AdditiveFit
 from .curves import data_of
+from .fitter import AbstractFitter, carried_by
 from .formula import place_sized, read_blocks, samples_of, table_rows
 from .lack_of_fit import misses_structure, working_rows
 from .report import check_covered, check_rows_summed
@@ -120,3 +122,72 @@ def _trial(
         return misses_structure(alone, block.bases[0], sample, likelihood.known_scale)
 
     return Trial(blocks, solution, model.one(solution), [shares[own].max() for own in is_own], misses)
+
+
+@carried_by(fit_additive)
+class AdditiveFitter(AbstractFitter[list[Block]]):
+    """A candidate is a dict of terms."""
+
+    def read(self, candidate: Any) -> list[Block]:
+        if self.options.get("penalty") is not None:
+            raise TypeError("fit_additive takes penalties and shapes in each Term, and not as options.")
+        return read_blocks(candidate, self.x)
+
+    def check_rows(self, candidates: Sequence[list[Block]]) -> Rows:
+        blocks = [block for candidate in candidates for block in candidate]
+        weights = self.options.get("weights")
+        offset = self.options.get("offset")
+        missing = self.options.get("missing", "raise")
+        return table_rows(self.x, self.y, blocks, weights, offset, missing, self.likelihood.name)
+
+    def placer(self, rows: Rows) -> Callable[[list[Block]], list[Block]]:
+        samples = samples_of(rows)
+        return lambda blocks: [place_sized(block, samples) for block in blocks]
+
+    def fit(self, rows: Rows, candidate: list[Block], sums: RowSums | None = None) -> AdditiveFit:
+        return self._noted(fit_blocks(rows, candidate, self.likelihood))
+
+    def call(self, rows: Rows, candidate: list[Block]) -> AdditiveFit:
+        terms = dict(map(_as_term, candidate))
+        return self._noted(self.function(self.predictors(rows), rows.y, terms, **self.options_for(rows)))
+
+    def _noted(self, fitted: AdditiveFit) -> AdditiveFit:
+        offset = self.options.get("offset")
+        return replace(fitted, offset_column=offset if isinstance(offset, str) else None)
+
+    def describe(self, candidate: list[Block]) -> str:
+        return " + ".join(map(_describe_block, candidate))
+
+    def named_columns(self, rows: Rows) -> dict[str, Any]:
+        columns = columns_of(self.x)
+        return {f"column {key.name!r}": column(columns, key.name) for key in rows.x.keys}
+
+    def row_labels(self, labels: Any) -> Any:
+        return column(columns_of(self.x), labels) if isinstance(labels, str) else labels
+
+    def predictors(self, rows: Rows) -> dict[Name, Any]:
+        table: Encoded = rows.x
+        columns = {}
+        for key, values, levels in zip(table.keys, table.columns, table.levels, strict=True):
+            if levels is not None:
+                values = np.array(levels, object)[np.asarray(values, int)]
+            columns[key.name] = values
+        return columns
+
+
+def _as_term(block: Block) -> tuple[Any, Term | Factor]:
+    """The key and the value that a user would write."""
+    if not block.bases:
+        return block.by, Factor()
+    if len(block.bases) == 1:
+        return block.inputs[0], Term(block.bases[0], penalty=block.penalty, shape=block.shape, by=block.by)
+    return block.inputs, Term(Tensor(*block.bases), penalty=block.penalty, by=block.by)
+
+
+def _describe_block(block: Block) -> str:
+    if not block.bases:
+        return str(block.by)
+    options = [*map(repr, block.bases), *block.shape]
+    if block.by is not None:
+        options.append(f"by={block.by!r}")
+    return f"{':'.join(map(str, block.inputs))}[{', '.join(options)}]"

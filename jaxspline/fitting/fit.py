@@ -1,10 +1,14 @@
 """`fit`, the main front door."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
+
+import numpy as np
 
 from ..bases import Basis, BSpline, Natural
 from ..bases._basis import check_basis, check_columns_limit
 from ..core.curve import Curve
+from ..core.equations import RowSums
 from ..dispatch import double_precision
 from ..inputs import Rows, refuse_tracers
 from ..model.likelihoods import read_family
@@ -14,9 +18,10 @@ from ..model.terms import Block
 from ..threads import one_blas_thread
 from ..trees import replace
 from .curves import cast_to_host, finish_fit, fit_rows, sample_of, solve_rows
+from .fitter import AbstractFitter, carried_by
 from .lack_of_fit import misses_structure, working_rows
 from .responses import family_rows
-from .result import Fit, with_offset_noted
+from .result import OFFSET_NOTE, Fit, with_offset_noted
 from .sizing import Trial, grow, is_unsized, warn_limited
 from .smoothing_spline import fit_smoothing_spline, is_smoothing_spline
 
@@ -130,3 +135,73 @@ def _tends_to_smoothing_spline(basis: Basis) -> bool:
     if not isinstance(basis, BSpline | Natural):
         return False
     return basis.degree == 3 and basis.repeats == 1 and not basis.periodic and basis.boundary is None
+
+
+class AbstractCurveFitter(AbstractFitter[Curve]):
+    """A candidate is a basis or a `(basis, penalty)` pair."""
+
+    @property
+    def moves_knots(self) -> bool:
+        return bool(self.options.get("free_knots"))
+
+    def read(self, candidate: Any) -> Curve:
+        is_pair = isinstance(candidate, tuple | list) and len(candidate) == 2
+        basis, penalty = candidate if is_pair else (candidate, self.options.get("penalty"))
+        model = read_model(basis, penalty, self.options.get("shape"), "Model selection", "estimate")
+        return Curve(*model, self.likelihood)
+
+    def check_rows(self, candidates: Sequence[Curve]) -> Rows:
+        ends = [curve.basis.boundary for curve in candidates if curve.basis.boundary is not None]
+        weights = self.options.get("weights")
+        offset = self.options.get("offset")
+        missing = self.options.get("missing", "raise")
+        return family_rows(self.x, self.y, weights, offset, missing, self.likelihood.name, np.unique(ends))
+
+    def has_fixed_knots(self, curve: Curve) -> bool:
+        return curve.basis.df is not None and not curve.basis.follows_every_x and not self.moves_knots
+
+    def placer(self, rows: Rows) -> Callable[[Curve], Curve]:
+        sample = sample_of(rows)
+
+        def place(curve: Curve) -> Curve:
+            if not self.has_fixed_knots(curve):
+                return curve
+            return replace(curve, basis=curve.basis.place_on(sample))
+
+        return place
+
+    def call(self, rows: Rows, candidate: Curve) -> Fit:
+        options = self.options_for(rows)
+        if candidate.penalty is not None:
+            options["penalty"] = candidate.penalty
+        fitted = self.function(rows.x, rows.y, candidate.basis, **options)
+        return self.noted(replace(fitted, labels=rows.labels))
+
+    def noted(self, fitted: Fit) -> Fit:
+        """Checked Gaussian rows have taken in their offset, so a fit to them does not know of it."""
+        if self.options.get("offset") is None or OFFSET_NOTE in fitted.notes:
+            return fitted
+        return with_offset_noted(fitted)
+
+    def describe(self, candidate: Curve) -> str:
+        if candidate.penalty is None:
+            return repr(candidate.basis)
+        return f"{candidate.basis!r}, {candidate.penalty!r}"
+
+    def size(self, candidate: Curve) -> int:
+        return candidate.basis.df or 0
+
+
+@carried_by(fit)
+class CurveFitter(AbstractCurveFitter):
+    def fit(self, rows: Rows, candidate: Curve, sums: RowSums | None = None) -> Fit:
+        if sums is None:
+            return self.noted(fit_checked(rows, candidate))
+        return self.noted(fit_rows(rows, candidate, sums))
+
+    def fixed_curve(self, candidate: Curve) -> Curve | None:
+        return candidate if self.has_fixed_knots(candidate) else None
+
+    def is_linear(self, candidate: Curve) -> bool:
+        is_constrained = bool(candidate.shape) or isinstance(candidate.penalty, Lasso)
+        return candidate.likelihood.is_quadratic and not is_constrained

@@ -9,6 +9,7 @@ from ..bases import Basis
 from ..bases._knotted import KnotBasis
 from ..bases._sample import Sample
 from ..core.curve import Curve
+from ..core.equations import RowSums
 from ..core.passes import grouped_chunk
 from ..dispatch import double_precision, jitted, pad, to_host
 from ..exceptions import trial_fits
@@ -23,7 +24,8 @@ from ..threads import one_blas_thread
 from ..trees import replace
 from .curves import center_of, fit_rows, sample_of
 from .digest import Digest
-from .fit import read_model
+from .fit import AbstractCurveFitter, read_model
+from .fitter import carried_by
 from .knot_errors import with_knot_errors
 from .report import outside_error
 from .result import Fit
@@ -75,9 +77,15 @@ def fit_knots(
     basis, _, shape = read_model(
         basis, None, shape, "fit_knots", "least_squares and with_knots", x, y, weights
     )
+    rows = check_rows(x, y, weights, None, missing, basis.boundary)
+    return _fit_checked(rows, basis, shape, min_gap, effort, seed)
+
+
+def _fit_checked(
+    rows: Rows, basis: Basis, shape: Shape, min_gap: float | None = None, effort: int = 1, seed: int = 0
+) -> Fit:
     gap = None if min_gap is None else float(as_positive("min_gap", min_gap, or_zero=True))
     effort, seed = as_count("effort", effort, 1, 1000), as_count("seed", seed)
-    rows = check_rows(x, y, weights, None, missing, basis.boundary)
     found = best_knots(rows, basis, shape, gap, effort, seed)
     return with_knot_errors(replace(fit_rows(rows, Curve(found.basis, None, shape)), notes=found.notes), rows)
 
@@ -176,3 +184,20 @@ def _polish_on_rows(rows: Rows, rules: Rules, knots: np.ndarray, low: float, hig
             break
         sums = sums_on(trial)
     return jax.device_get(walk.best.knots)[-count:]
+
+
+@carried_by(fit_knots)
+class KnotFitter(AbstractCurveFitter):
+    @property
+    def moves_knots(self) -> bool:
+        return True
+
+    def read(self, candidate: Any) -> Curve:
+        curve = super().read(candidate)
+        if curve.penalty is not None:
+            raise TypeError("fit_knots takes no penalty. Drop it, or use fit_gradient with free_knots=True.")
+        return curve
+
+    def fit(self, rows: Rows, candidate: Curve, sums: RowSums | None = None) -> Fit:
+        search = {name: self.options[name] for name in ("min_gap", "effort", "seed") if name in self.options}
+        return self.noted(_fit_checked(rows, candidate.basis, candidate.shape, **search))

@@ -1,5 +1,7 @@
 """`fit_gradient`."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -9,6 +11,7 @@ import optax
 
 from ..bases import Basis, Spline
 from ..core.curve import Curve
+from ..core.equations import RowSums
 from ..dispatch import Array, bucket, double_precision, is_jax, pad, to_host
 from ..exceptions import ConvergenceWarning, warn
 from ..inputs import Rows, as_count, check_choice, check_rows
@@ -20,7 +23,8 @@ from ..pure.descent import Optimizer, read_optimizer
 from ..threads import one_blas_thread
 from ..trees import replace
 from .curves import center_of, finish_fit, residuals, sample_of, solve_rows
-from .fit import grow_curve, read_model
+from .fit import AbstractCurveFitter, grow_curve, read_model
+from .fitter import carried_by
 from .free_knots import best_knots, with_knot_errors
 from .objective import Objective, by_span
 from .report import check_usable
@@ -289,3 +293,24 @@ def _columns(rows: Rows, size: int) -> tuple[Any, Any, Any]:
         )
     weights = np.ones(len(rows.x)) if rows.weights is None else rows.weights
     return pad(rows.x, size, fill=rows.x[0]), pad(rows.y, size), pad(weights, size)
+
+
+@carried_by(fit_gradient)
+class GradientFitter(AbstractCurveFitter):
+    fits_together = 16
+
+    @cached_property
+    def trainer(self) -> Trainer:
+        of_the_model = ("shape", "penalty", "weights", "offset", "missing")
+        return Trainer.of(**{name: value for name, value in self.options.items() if name not in of_the_model})
+
+    @property
+    def loss(self) -> Loss:
+        return read_loss(self.options.get("loss", "squared"))
+
+    def fit(self, rows: Rows, candidate: Curve, sums: RowSums | None = None) -> Fit:
+        return self.fit_each([rows], candidate)[0]
+
+    def fit_each(self, row_sets: Sequence[Rows], candidate: Curve) -> list[Fit]:
+        fits = self.trainer.fit_each(list(row_sets), candidate.basis, candidate.penalty, candidate.shape)
+        return [self.noted(fitted) for fitted in fits]
