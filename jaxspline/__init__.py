@@ -34,13 +34,11 @@ from .exceptions import (
 from .fitting.additive import fit_additive
 from .fitting.additive_result import AdditiveFit
 from .fitting.anova import Anova, anova
-from .fitting.cross_validate import cross_validate, select
 from .fitting.effects import Effect
 from .fitting.fit import fit
 from .fitting.free_knots import fit_knots
 from .fitting.gradient import fit_gradient
 from .fitting.result import Fit
-from .fitting.selection import Selection
 from .fitting.streams import fit_moments
 from .model.losses import Huber, Quantile
 from .model.penalties import Lasso, Ridge, Smooth
@@ -49,6 +47,8 @@ from .pure.descent import descend
 from .pure.estimate import estimate
 from .pure.least_squares import least_squares
 from .pure.moments import Moments, moments
+from .selection.cross_validate import cross_validate, select
+from .selection.result import Selection
 from .sharding import shard_rows
 from .storage import load
 

@@ -26,10 +26,10 @@ from .factors import read_response
 from .fitting.additive_result import AdditiveFit
 from .fitting.effects import Effect
 from .fitting.result import OFFSET_NOTE, Fit
-from .fitting.selection import Selection
 from .inputs import Labels
 from .model.links import Logit
 from .nn import KANLayer
+from .selection.result import Selection
 
 # Past this many rows, points are slow to draw and hide each other, so their density is drawn.
 _MOST_POINTS = 20_000

@@ -233,7 +233,7 @@ def test_huber_scores_every_candidate_by_one_delta():
 
 def test_a_partial_fitter_is_its_fitter(monkeypatch):
     wanted = js.cross_validate(R_X, R_Y, SIZES, folds=LABELS, weights=R_W).scores
-    monkeypatch.delattr("jaxspline.fitting.study.Study.refit_splits")
+    monkeypatch.delattr("jaxspline.selection.held_out._refit")
     fitter = partial(js.fit, weights=R_W, family="gamma")
     close(js.cross_validate(R_X, R_Y, SIZES, folds=LABELS, fitter=fitter, family="gaussian").scores, wanted)
 

@@ -149,7 +149,8 @@ class AdditiveFitter(AbstractFitter[list[Block]]):
 
     def call(self, rows: Rows, candidate: list[Block]) -> AdditiveFit:
         terms = dict(map(_as_term, candidate))
-        return self._noted(self.function(self.predictors(rows), rows.y, terms, **self.options_for(rows)))
+        data = self.given_predictors(rows)
+        return self._noted(self.function(data, rows.y, terms, **self.options_for(rows)))
 
     def _noted(self, fitted: AdditiveFit) -> AdditiveFit:
         offset = self.options.get("offset")
@@ -165,7 +166,7 @@ class AdditiveFitter(AbstractFitter[list[Block]]):
     def row_labels(self, labels: Any) -> Any:
         return column(columns_of(self.x), labels) if isinstance(labels, str) else labels
 
-    def predictors(self, rows: Rows) -> dict[Name, Any]:
+    def given_predictors(self, rows: Rows) -> dict[Name, Any]:
         table: Encoded = rows.x
         columns = {}
         for key, values, levels in zip(table.keys, table.columns, table.levels, strict=True):

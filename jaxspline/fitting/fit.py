@@ -145,8 +145,10 @@ class AbstractCurveFitter(AbstractFitter[Curve]):
         return bool(self.options.get("free_knots"))
 
     def read(self, candidate: Any) -> Curve:
-        is_pair = isinstance(candidate, tuple | list) and len(candidate) == 2
-        basis, penalty = candidate if is_pair else (candidate, self.options.get("penalty"))
+        basis: Any = candidate
+        penalty = self.options.get("penalty")
+        if isinstance(candidate, tuple | list) and len(candidate) == 2:
+            basis, penalty = candidate
         model = read_model(basis, penalty, self.options.get("shape"), "Model selection", "estimate")
         return Curve(*model, self.likelihood)
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from ..core.curve import Curve
 from ..core.equations import RowSums
+from ..dispatch import cast
 from ..inputs import Rows
 from ..model.likelihoods import AbstractLikelihood, read_family
 from ..model.losses import Loss
@@ -88,8 +89,12 @@ class AbstractFitter(ABC, Generic[Candidate]):
         return labels
 
     def predictors(self, rows: Rows) -> Any:
-        """The rows' x in a form that any fit from `call` can predict at."""
-        return rows.x
+        """The rows' x, as the result of `fit` predicts at it."""
+        return cast(rows.x, float)
+
+    def given_predictors(self, rows: Rows) -> Any:
+        """The same, as a user would give it to `function`."""
+        return cast(rows.x, float)
 
     def options_for(self, rows: Rows) -> dict[str, Any]:
         """The options, with those that hold a value for each row cut down to these rows."""

@@ -2,43 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..exceptions import UndefinedStatistic
-from .study import Study
-from .summary import Text, table
+from ..exceptions import CandidateWarning, UndefinedStatistic, warn
+from ..fitting.summary import Text, table
+from .held_out import FoldLosses
+from .problem import CVProblem, Failures
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Scores that differ by less than this share are tied.
 _TIE = 1e-10
-
-
-class Tally(NamedTuple):
-    """Held-out results: `loss` has shape (candidates, folds), `weight` (folds,), and `edf` (candidates,)."""
-
-    loss: np.ndarray
-    weight: np.ndarray
-    edf: np.ndarray
-    repeats: int = 1
-
-    def scores(self) -> np.ndarray:
-        return np.nan_to_num(self.loss.sum(1) / self.weight.sum(), nan=np.inf, posinf=np.inf)
-
-    def fold_scores(self) -> np.ndarray:
-        return np.nan_to_num(
-            self.loss[:, self.weight > 0] / self.weight[self.weight > 0], nan=np.inf, posinf=np.inf
-        )
-
-    def se(self) -> np.ndarray:
-        # Repeats reuse the same rows, so they steady this estimate but do not shrink it.
-        weight, folds = self.weight[self.weight > 0], (self.weight > 0).sum() / self.repeats
-        with np.errstate(invalid="ignore", over="ignore"):
-            variance = (self.fold_scores() - self.scores()[:, None]) ** 2 @ weight / weight.sum()
-        return np.nan_to_num(np.sqrt(variance / max(folds - 1, 1)), nan=np.inf, posinf=np.inf)
+# Two edf that agree to this many decimals are equal.
+_EDF_DIGITS = 6
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,39 +40,47 @@ class Selection:
     edf: np.ndarray
     best_index: int
     best: Any
-    _tally: Tally | None = None
+    _losses: FoldLosses | None = None
     _one_se: tuple[int, Any] | None = None
 
     @classmethod
     def of(
         cls,
-        study: Study,
+        problem: CVProblem,
         criterion: str,
         scores: np.ndarray,
         edf: np.ndarray,
+        failures: Failures,
         refit: Callable[[int], Any],
-        tally: Tally | None = None,
+        losses: FoldLosses | None = None,
     ) -> "Selection":
-        study.report_failures()
+        """`refit` fits the candidate of an index to all the rows."""
+        _report(failures, len(scores))
         if not np.isfinite(scores).any():
             raise ValueError(
-                f"No candidate has a finite score: {study.n} rows are too few for any. Add a smaller one."
+                f"No candidate has a finite score: {problem.n} rows are too few for any. Add a smaller one."
             )
-        sizes = [getattr(candidate.basis, "df", 0) or 0 for candidate in study.candidates]
+        sizes = [problem.fitter.size(candidate) for candidate in problem.candidates]
+        simplest_first = np.lexsort(np.array([scores, sizes, edf.round(_EDF_DIGITS)]))
 
         def simplest(within: float) -> int:
-            return int(
-                min(np.flatnonzero(scores <= within), key=lambda i: (edf[i].round(6), sizes[i], scores[i]))
-            )
+            return int(simplest_first[np.argmax(scores[simplest_first] <= within)])
 
-        margin = _margin(study, criterion, scores.min())
+        margin = _margin(problem, criterion, scores.min())
         index = simplest(scores.min() + margin)
         best = refit(index)
         one_se = None
-        if tally is not None:
-            simple = simplest(scores[index] + tally.se()[index] + margin)
+        if losses is not None:
+            simple = simplest(scores[index] + losses.se()[index] + margin)
             one_se = simple, best if simple == index else refit(simple)
-        return cls(criterion, study.names, scores, edf, index, best, tally, one_se)
+        names = [problem.fitter.describe(candidate) for candidate in problem.candidates]
+        return cls(criterion, names, scores, edf, index, best, losses, one_se)
+
+    @classmethod
+    def of_folds(
+        cls, problem: CVProblem, criterion: str, losses: FoldLosses, refit: Callable[[int], Any]
+    ) -> "Selection":
+        return cls.of(problem, criterion, losses.scores(), losses.edf.mean(1), losses.failures, refit, losses)
 
     @property
     def se(self) -> np.ndarray:
@@ -117,7 +104,7 @@ class Selection:
 
     @property
     def has_errors(self) -> bool:
-        return self._tally is not None
+        return self._losses is not None
 
     def summary(self) -> Text:
         """A table of the scores."""
@@ -137,19 +124,26 @@ class Selection:
     def __repr__(self) -> str:
         return self.summary()
 
-    def _folds(self) -> tuple[Tally, tuple[int, Any]]:
-        if self._tally is None or self._one_se is None:
+    def _folds(self) -> tuple[FoldLosses, tuple[int, Any]]:
+        if self._losses is None or self._one_se is None:
             raise UndefinedStatistic(
                 f'{self.criterion} has no folds, and so no standard error. Use by="loocv" or cross_validate.'
             )
-        return self._tally, self._one_se
+        return self._losses, self._one_se
 
 
-def _margin(study: Study, criterion: str, least: float) -> float:
+def _report(failures: Failures, candidates: int) -> None:
+    if len(failures) == candidates:
+        raise failures[0]
+    for index, error in sorted(failures.items()):
+        warn(f"Candidate {index} could not be fitted, so its score is infinite. {error}", CandidateWarning)
+
+
+def _margin(problem: CVProblem, criterion: str, least: float) -> float:
     """How far above the least score another ties with it, whatever the units of y and the weights."""
     if criterion in ("AIC", "BIC"):
         # They hold n log(RSS), so units shift them and do not scale them.
-        return _TIE * study.n
+        return _TIE * problem.n
     if criterion == "GCV":
-        return _TIE * least + study.rounding * study.mean_weight
-    return _TIE * abs(least) + study.rounding
+        return _TIE * least + problem.scorer.rounding * problem.mean_weight
+    return _TIE * abs(least) + problem.scorer.rounding

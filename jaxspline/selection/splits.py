@@ -8,7 +8,7 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
 from ..columns import flattened, unwrap
-from ..dispatch import pad
+from ..dispatch import Array, pad
 from ..factors import read_factor
 from ..inputs import as_count, refuse_rows
 
@@ -18,13 +18,13 @@ T = TypeVar("T")
 MOST_SPLITS = 10_000
 # Where sums cannot be shared, each fold costs a pass over all the rows.
 MOST_PASSES = 1000
-# Splits share one labelling of the rows, and so one pass over them, up to this many groups.
+# GroupSplits share one labelling of the rows, and so one pass over them, up to this many groups.
 _MOST_GROUPS = 64
 # How many folds of a partition are solved together.
 _BLOCK = 128
 
 
-class Splits(NamedTuple):
+class GroupSplits(NamedTuple):
     """A group for each row, and which groups each split trains and tests on: shape (splits, groups)."""
 
     group: np.ndarray
@@ -32,12 +32,12 @@ class Splits(NamedTuple):
     test: np.ndarray
 
     @classmethod
-    def of_roles(cls, group: np.ndarray, roles: np.ndarray) -> "Splits":
+    def of_roles(cls, group: np.ndarray, roles: np.ndarray) -> "GroupSplits":
         """A group's role in a split is 1 if it trains, plus 2 if it tests."""
         return cls(group.astype(np.int32), roles % 2 == 1, roles >= 2)
 
     @classmethod
-    def single(cls, train: np.ndarray, test: np.ndarray) -> "Splits":
+    def single(cls, train: np.ndarray, test: np.ndarray) -> "GroupSplits":
         return cls.of_roles(train + 2 * test, np.arange(4)[None])
 
     @property
@@ -52,9 +52,14 @@ class Splits(NamedTuple):
         """The rows that one split trains on, and those that it tests on."""
         return self.train[split][self.group], self.test[split][self.group]
 
-    def totals(self, by_group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def roles(self, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The groups that each of these splits trains on, and those that it tests on."""
+        return self.train[splits], self.test[splits]
+
+    def totals(self, by_group: Array) -> tuple[np.ndarray, np.ndarray]:
         """The sum over each split's training groups, and over its test groups."""
-        return self.train @ by_group, self.test @ by_group
+        own = np.asarray(by_group)
+        return self.train @ own, self.test @ own
 
     def blocks(self, sums: T) -> Iterator[tuple[np.ndarray, np.ndarray, T]]:
         """`train`, `test`, and the sums of the groups that they refer to, which lie along the first axis."""
@@ -62,7 +67,7 @@ class Splits(NamedTuple):
 
 
 class Partition(NamedTuple):
-    """`Splits` that each test on one group and train on the rest, at a cost that is linear in the groups."""
+    """Splits that each test on one group and train on the rest, at a cost that is linear in the groups."""
 
     group: np.ndarray
     groups: int
@@ -79,8 +84,13 @@ class Partition(NamedTuple):
         test = self.group == split
         return ~test, test
 
-    def totals(self, by_group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return _sums_of_others(by_group), by_group
+    def roles(self, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        test = splits[:, None] == np.arange(self.groups)
+        return ~test, test
+
+    def totals(self, by_group: Array) -> tuple[np.ndarray, np.ndarray]:
+        own = np.asarray(by_group)
+        return _sums_of_others(own), own
 
     def blocks(self, sums: T) -> Iterator[tuple[np.ndarray, np.ndarray, T]]:
         """A block of folds takes all the other blocks as one group. The last is padded with empty folds."""
@@ -100,7 +110,7 @@ class Partition(NamedTuple):
             yield ~test, test, jax.tree.unflatten(layout, joined)
 
 
-Round: TypeAlias = Splits | Partition
+Splits: TypeAlias = GroupSplits | Partition
 
 
 def _sums_of_others(parts: np.ndarray) -> np.ndarray:
@@ -111,7 +121,7 @@ def _sums_of_others(parts: np.ndarray) -> np.ndarray:
     return others
 
 
-def read_folds(folds: Any, groups: Any, repeats: int, seed: int, y: Any, kept: Any) -> list[Round]:
+def read_folds(folds: Any, groups: Any, repeats: int, seed: int, y: Any, kept: Any) -> list[Splits]:
     """y holds the rows that are left after `kept`, a mask over the rows as the user gave them."""
     repeats = as_count("repeats", repeats, 1)
     kept = np.ones(len(y), bool) if kept is None else kept
@@ -144,7 +154,7 @@ def _units(groups: Any, kept: np.ndarray) -> Partition:
     return Partition.of(np.arange(rows), rows)
 
 
-def _at_random(count: int, groups: Any, kept: np.ndarray, repeats: int, seed: int) -> list[Round]:
+def _at_random(count: int, groups: Any, kept: np.ndarray, repeats: int, seed: int) -> list[Splits]:
     units = _units(groups, kept)
     if count > units.groups:
         noun = "rows" if groups is None else "groups"
@@ -171,7 +181,7 @@ def _by_labels(argument: str, labels: Any, kept: np.ndarray) -> Partition:
     return Partition.of((used.cumsum() - 1)[codes], int(used.sum()))
 
 
-def _from_splitter(splitter: Any, groups: Any, y: Any, kept: np.ndarray) -> Iterator[Round]:
+def _from_splitter(splitter: Any, groups: Any, y: Any, kept: np.ndarray) -> Iterator[Splits]:
     """It splits the rows as the user gave them, so a dropped row borrows a neighbour's y and group."""
     nearest = np.maximum(kept.cumsum() - 1, 0)
     arguments = [np.zeros((len(kept), 1)), np.asarray(y)[nearest]]
@@ -194,7 +204,7 @@ def _holds_pairs(folds: Any) -> bool:
     return isinstance(first, list | tuple) and len(first) == 2 and np.ndim(first[0]) > 0
 
 
-def _from_pairs(pairs: Iterable[tuple[Any, Any]], kept: np.ndarray) -> Iterator[Round]:
+def _from_pairs(pairs: Iterable[tuple[Any, Any]], kept: np.ndarray) -> Iterator[Splits]:
     group = np.zeros(kept.sum(), int)
     roles = np.zeros((0, 1), int)
     for count, (train, test) in enumerate(pairs, 1):
@@ -203,14 +213,14 @@ def _from_pairs(pairs: Iterable[tuple[Any, Any]], kept: np.ndarray) -> Iterator[
         if not (role % 2).any() or role.max() < 2:
             raise ValueError("folds gave a split with no rows to train on, or none to test on.")
         if roles.shape[1] > _MOST_GROUPS:
-            yield Splits.of_roles(group, roles)
+            yield GroupSplits.of_roles(group, roles)
             group = np.zeros_like(group)
             roles = np.zeros((0, 1), int)
         codes, group = np.unique(4 * group + role, return_inverse=True)
         roles = np.vstack([roles[:, codes // 4], codes % 4])
     if not len(roles):
         raise ValueError("folds gave no splits. A generator can be used only once.")
-    yield Splits.of_roles(group, roles)
+    yield GroupSplits.of_roles(group, roles)
 
 
 def check_passes(folds: int) -> None:

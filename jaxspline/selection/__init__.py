@@ -1,0 +1,1 @@
+"""Model selection: candidates, folds, and held-out scores."""
