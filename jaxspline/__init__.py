@@ -38,6 +38,8 @@ from .fitting.effects import Effect
 from .fitting.fit import fit
 from .fitting.free_knots import fit_knots
 from .fitting.gradient import fit_gradient
+from .fitting.many import fit_many
+from .fitting.many_result import Fits
 from .fitting.result import Fit
 from .fitting.streams import fit_moments
 from .model.losses import Huber, Quantile
@@ -66,6 +68,7 @@ __all__ = [
     "ExtrapolationWarning",
     "Factor",
     "Fit",
+    "Fits",
     "Fourier",
     "Huber",
     "ISpline",
@@ -99,6 +102,7 @@ __all__ = [
     "fit_additive",
     "fit_gradient",
     "fit_knots",
+    "fit_many",
     "fit_moments",
     "least_squares",
     "load",

@@ -11,6 +11,7 @@ import scipy
 try:
     import matplotlib.pyplot as plt
     from matplotlib.axes import Axes
+    from matplotlib.collections import LineCollection
     from matplotlib.colors import LinearSegmentedColormap, LogNorm
     from matplotlib.dates import ConciseDateFormatter
     from matplotlib.figure import Figure
@@ -25,16 +26,21 @@ from .exceptions import UndefinedStatistic, trial_fits
 from .factors import read_response
 from .fitting.additive_result import AdditiveFit
 from .fitting.effects import Effect
+from .fitting.many_result import Fits
 from .fitting.result import OFFSET_NOTE, Fit
 from .inputs import Labels
 from .model.links import Logit
 from .nn import KANLayer
 from .selection.result import Selection
+from .trees import replace
 
 # Past this many rows, points are slow to draw and hide each other, so their density is drawn.
 _MOST_POINTS = 20_000
 _MOST_KNOT_MARKS = 200
 _MOST_PANELS = 8
+# Up to this many curves have a colour, a band and a name each. Past the second count, a sample is drawn.
+_MOST_NAMED_CURVES = 10
+_MOST_CURVES = 2000
 # The average offset is sought this far from 0, on a link's scale.
 _WIDEST_OFFSET = 200.0
 
@@ -133,6 +139,47 @@ def _scale_of(ax: Axes, extent: np.ndarray, dates: bool) -> Scale:
     ends = np.round(extent * 86_400e6).astype("datetime64[us]")
     low, high = np.asarray(ax.xaxis.convert_units(ends), float)
     return lambda days: low + (days - extent[0]) * (high - low) / np.ptp(extent)
+
+
+def plot_many(fits: Fits, indices: np.ndarray, ax: Axes | None) -> Axes:
+    ax = _axes(ax)
+    indices = indices[np.isfinite(fits.edf[indices])]
+    extents = fits.extents
+    domain = np.array([extents[:, 0].min(), extents[:, 1].max()])
+    scale = _scale_of(ax, domain, fits.names.dates)
+    if len(indices) > _MOST_NAMED_CURVES:
+        _draw_bundle(ax, fits, indices, domain, scale)
+    elif len(indices):
+        lines = []
+        for index in indices:
+            draw_curve(ax, fits[fits.levels[index]], fine_grid(fits.basis, extents[index]), scale)
+            lines.append(ax.lines[-1])
+        legend = ax.legend(lines, [str(fits.levels[index]) for index in indices])
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    _label(ax, fits.names.x, fits.names.y)
+    return ax
+
+
+def _draw_bundle(ax: Axes, fits: Fits, indices: np.ndarray, domain: np.ndarray, scale: Scale) -> None:
+    """Thin lines of one colour, each over its own curve's x."""
+    if len(indices) > _MOST_CURVES:
+        ax.set_title(f"{_MOST_CURVES:,} of {len(indices):,} curves")
+        indices = np.random.default_rng(0).choice(indices, _MOST_CURVES, replace=False)
+    spline = fits.spline
+    spline = replace(
+        spline, coef=spline.coef[:, indices], intercept=spline.intercept[indices], slope=spline.slope[indices]
+    )
+    grid = fine_grid(fits.basis, domain)
+    with np.errstate(over="ignore"):
+        means = np.asarray(fits.curve.likelihood.link.inverse(spline(grid))).T
+    points = np.stack(np.broadcast_arrays(scale(grid), means), axis=-1)
+    low, high = fits.extents[indices].T
+    is_inside = (grid >= low[:, None]) & (grid <= high[:, None])
+    lines = [line[inside] for line, inside in zip(points, is_inside, strict=True)]
+    opacity = float(np.clip(4 / np.sqrt(len(indices)), 0.05, 0.8))
+    ax.add_collection(LineCollection(lines, color="C0", linewidth=1, alpha=opacity))
+    ax.autoscale_view()
 
 
 def plot_selection(selection: Selection, ax: Axes | None) -> Axes:

@@ -1,12 +1,14 @@
 """`fit`, the main front door."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from ..bases import Basis, BSpline, Natural
 from ..bases._basis import check_basis, check_columns_limit
+from ..bases._sample import Sample
 from ..core.curve import Curve
 from ..core.equations import RowSums
 from ..dispatch import double_precision
@@ -109,25 +111,27 @@ def fit_checked(rows: Rows, curve: Curve) -> Fit:
 def grow_curve(rows: Rows, curve: Curve) -> tuple[Trial, bool]:
     """The fit without its shape on as many knots as it needs, and whether even the most fall short."""
     sample = sample_of(rows)
-    likelihood = curve.likelihood
-
-    def fit_on(blocks: list[Block]) -> Trial:
-        free = replace(curve, basis=blocks[0].bases[0], shape=())
-        solution = solve_rows(rows, free)
-
-        def misses(_: int) -> bool:
-            if likelihood.is_quadratic:
-                return misses_structure(rows, free.basis, sample, likelihood.known_scale, solution.sums)
-            with double_precision():
-                values = free.spline(solution)(rows.x.astype(float, copy=False))
-            working = working_rows(rows, values, likelihood)
-            return misses_structure(working, free.basis, sample, likelihood.known_scale)
-
-        return Trial(blocks, solution, free.one, [float(solution.edf) / solution.root.shape[1]], misses)
-
     penalty = None if isinstance(curve.penalty, Lasso) else curve.penalty
+    fit_on = partial(curve_trial, rows, curve, sample)
     trial, limited = grow([Block((curve.basis,), ("x",), penalty)], {"x": sample}, fit_on)
     return trial, bool(limited)
+
+
+def curve_trial(rows: Rows, curve: Curve, sample: Sample, blocks: list[Block]) -> Trial:
+    """The fit without its shape on the basis of the one block. `sample` is that of the rows."""
+    likelihood = curve.likelihood
+    free = replace(curve, basis=blocks[0].bases[0], shape=())
+    solution = solve_rows(rows, free)
+
+    def misses(_: int) -> bool:
+        if likelihood.is_quadratic:
+            return misses_structure(rows, free.basis, sample, likelihood.known_scale, solution.sums)
+        with double_precision():
+            values = free.spline(solution)(rows.x.astype(float, copy=False))
+        working = working_rows(rows, values, likelihood)
+        return misses_structure(working, free.basis, sample, likelihood.known_scale)
+
+    return Trial(blocks, solution, free.one, [float(solution.edf) / solution.root.shape[1]], misses)
 
 
 def _tends_to_smoothing_spline(basis: Basis) -> bool:

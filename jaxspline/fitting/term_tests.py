@@ -5,9 +5,9 @@ import numpy as np
 from ..core.solution import Solution
 
 # A term's df are rounded up, unless they pass a whole number by less than this.
-_DF_SLACK = 0.05
+DF_SLACK = 0.05
 # A direction with less than this share of the largest variance has none.
-_NO_VARIANCE = 1e-12
+NO_VARIANCE = 1e-12
 
 
 def wald_test(solution: Solution, part: int, columns: slice) -> tuple[float, int]:
@@ -24,7 +24,7 @@ def wald_test(solution: Solution, part: int, columns: slice) -> tuple[float, int
     to_values = (vectors * np.sqrt(np.maximum(values, 0))).T
     root = to_values @ solution.root[columns]
     variances, directions = np.linalg.eigh(root @ root.T)
-    most = max((variances > _NO_VARIANCE * variances[-1]).sum(), 1)
-    rank = int(np.clip(np.ceil(solution.part_reference_df[part] - _DF_SLACK), 1, most))
+    most = max((variances > NO_VARIANCE * variances[-1]).sum(), 1)
+    rank = int(np.clip(np.ceil(solution.part_reference_df[part] - DF_SLACK), 1, most))
     fitted = to_values @ solution.coef[columns] @ directions[:, -rank:]
     return float((fitted**2 / np.maximum(variances[-rank:], np.finfo(float).tiny ** 0.9)).sum()), rank

@@ -6,6 +6,7 @@
 import os
 
 from ..fitting.additive_result import AdditiveFit
+from ..fitting.many_result import Fits
 from ..fitting.result import Fit
 from ..fitting.statistics import Regression
 from . import archive, v1, v2
@@ -16,12 +17,12 @@ VERSION = 2
 _UPGRADES = {1: v1.upgrade}
 
 
-def save(fit: Regression, path: str | os.PathLike[str]) -> None:
+def save(fit: Regression | Fits, path: str | os.PathLike[str]) -> None:
     archive.write({"format": "jaxspline", "version": VERSION, "fit": v2.to_record(fit)}, path)
 
 
-def load(path: str | os.PathLike[str]) -> Fit | AdditiveFit:
-    """Open a `Fit` or an `AdditiveFit` that `save` wrote, in any release. Nothing in the file is executed."""
+def load(path: str | os.PathLike[str]) -> Fit | AdditiveFit | Fits:
+    """Open a `Fit`, an `AdditiveFit` or `Fits`, saved in any release. Nothing in the file is executed."""
     with open(path, "rb") as file:
         try:
             return v2.from_record(_current_record(Record(archive.read(file))))

@@ -13,10 +13,14 @@ from ..bases import Basis, Spline
 from ..bases._knotted import KnotBasis
 from ..core.additive import Coefficients
 from ..core.covariance import Errors, FrameErrors
+from ..core.curve import Curve
 from ..core.lasso import Path
 from ..core.scores import Scores
+from ..core.status import Status
 from ..fitting.additive_result import AdditiveFit
 from ..fitting.effects import Effect
+from ..fitting.many_batches import Member, Stack, band_of
+from ..fitting.many_result import Fits
 from ..fitting.result import Fit
 from ..fitting.smoothing_spline import SmootherErrors
 from ..fitting.statistics import Regression
@@ -48,20 +52,22 @@ _BASES: dict[str, type[Basis]] = {
 _BASIS_KINDS = {family: kind for kind, family in _BASES.items()}
 _ESTIMATORS = ("plain", "penalised", "shaped", "free knots", "lasso", "loss")
 _WITHOUT_COVARIANCE = ("lasso", "loss")
+_STATISTICS = ("n", "rank", "edf", "rss", "deviance", "null_deviance", "pearson", "loglik")
 _EXTRAPOLATIONS = ("linear", "constant", "polynomial", "zero", "nan")
 
 
-def to_record(fit: Regression) -> Fields:
+def to_record(fit: Regression | Fits) -> Fields:
+    if isinstance(fit, Fits):
+        return _many_record(fit)
     if isinstance(fit, AdditiveFit):
         return _shared_record(fit) | _additive_record(fit)
     assert isinstance(fit, Fit)
     return _shared_record(fit) | _curve_record(fit)
 
 
-def from_record(record: Record) -> Fit | AdditiveFit:
-    if record.word("kind", ("curve", "additive")) == "curve":
-        return _read_curve(record)
-    return _read_additive(record)
+def from_record(record: Record) -> Fit | AdditiveFit | Fits:
+    readers = {"curve": _read_curve, "additive": _read_additive, "many": _read_many}
+    return readers[record.word("kind", readers)](record)
 
 
 def _require(holds: bool, claim: str) -> None:
@@ -74,7 +80,7 @@ def _require(holds: bool, claim: str) -> None:
 
 def _shared_record(fit: Fit | AdditiveFit) -> Fields:
     return {
-        "family": {"name": fit.family, "link": FAMILIES[fit.family].link.name, "parameters": {}},
+        "family": _family_record(fit.family),
         "estimator": fit.estimator,
         "converged": bool(fit.converged),
         "coef": np.asarray(fit.coef),
@@ -88,23 +94,34 @@ def _shared_record(fit: Fit | AdditiveFit) -> Fields:
             "pearson": float(fit.scores.pearson),
             "loglik": float(fit.scores.loglik),
         },
-        "labels": {"x": fit.labels.x, "y": fit.labels.y, "dates": bool(fit.labels.dates)},
+        "labels": _labels_record(fit.labels),
         "notes": fit.notes,
     }
 
 
 def _read_shared(record: Record) -> Fields:
     """The arguments that the classes of all fits take."""
-    labels = record.child("labels")
     return {
         "family": _read_family(record.child("family")),
         "estimator": record.word("estimator", _ESTIMATORS),
         "converged": record.flag("converged"),
         "coef": record.array("coef", None),
         "scores": _read_statistics(record.child("statistics")),
-        "labels": Labels(x=labels.text("x"), y=labels.text("y"), dates=labels.flag("dates")),
+        "labels": _read_labels(record.child("labels")),
         "notes": record.texts("notes"),
     }
+
+
+def _labels_record(labels: Labels) -> Fields:
+    return {"x": labels.x, "y": labels.y, "dates": bool(labels.dates)}
+
+
+def _read_labels(record: Record) -> Labels:
+    return Labels(x=record.text("x"), y=record.text("y"), dates=record.flag("dates"))
+
+
+def _family_record(family: str) -> Fields:
+    return {"name": family, "link": FAMILIES[family].link.name, "parameters": {}}
 
 
 def _read_family(record: Record) -> str:
@@ -165,10 +182,7 @@ def _read_curve(record: Record) -> Fit:
     spline = _read_spline(record.child("spline"))
     penalty = _read_penalty(record)
     _require(spline.basis.frame().size == basis.frame().size, "the spline lies in the space of the basis")
-
-    # Ridge and lasso add a free constant to a basis that has none.
-    constant = isinstance(penalty, Ridge | Lasso) and not basis.unshrunk
-    size = basis.columns_count + basis.added + constant
+    size = _coef_count(basis, penalty)
     _require(len(shared["coef"]) == size, "there is a coefficient for each column")
 
     knots = np.asarray(basis.knots)
@@ -201,6 +215,12 @@ def _read_curve(record: Record) -> Fit:
         extras=extras,
         **shared,
     )
+
+
+def _coef_count(basis: Basis, penalty: Penalty | None) -> int:
+    # Ridge and lasso add a free constant to a basis that has none.
+    constant = isinstance(penalty, Ridge | Lasso) and not basis.unshrunk
+    return basis.columns_count + basis.added + constant
 
 
 def _read_spline(record: Record) -> Spline:
@@ -264,6 +284,86 @@ def _read_root(record: Record, basis: Basis) -> FrameErrors:
 
 def _host(array: Any) -> np.ndarray | None:
     return None if array is None else np.asarray(array)
+
+
+# Many curves. Each array has a leading axis of curves.
+
+
+def _many_record(fits: Fits) -> Fields:
+    curve = fits.curve
+    members, nulls = fits.stack
+    size = curve.basis.frame().size
+    return {
+        "kind": "many",
+        "family": _family_record(curve.likelihood.name),
+        "labels": _labels_record(fits.names),
+        "notes": fits.notes,
+        "basis": _basis_record(curve.basis),
+        "domain": np.asarray(fits.domain),
+        "penalty": _penalty_record(curve.penalty),
+        "shape": curve.shape,
+        "curves": fits.levels,
+        "extents": fits.extents,
+        "status": members.status.astype(float),
+        "lam": members.lam,
+        "coef": members.coef,
+        "working_coef": members.frame_coef,
+        "spline": {"coef": members.spline_coef, "intercept": members.intercept, "slope": members.slope},
+        "statistics": {name: getattr(members.scores, name) for name in _STATISTICS},
+        "gram": members.gram,
+        "covariance": {
+            "kind": "root",
+            "root": members.root,
+            "null": np.reshape(list(nulls.values()), (-1, size, size)),
+            "null_curves": np.array(list(nulls), float),
+        },
+    }
+
+
+def _read_many(record: Record) -> Fits:
+    likelihood = FAMILIES[_read_family(record.child("family"))]
+    basis = _read_basis(record.child("basis"))
+    curve = Curve(basis, _read_penalty(record), record.words("shape", SHAPES), likelihood)
+    levels = record.names("curves")
+    count = len(levels)
+    _require(len(set(levels)) == count > 0, "each curve has a label of its own")
+    return Fits(
+        curve=curve,
+        stack=_read_stack(record, curve, count),
+        levels=cast(tuple[Name, ...], levels),
+        domain=record.array("domain", 2),
+        extents=record.array("extents", count, 2),
+        names=_read_labels(record.child("labels")),
+        notes=record.texts("notes"),
+    )
+
+
+def _read_stack(record: Record, curve: Curve, count: int) -> Stack:
+    basis = curve.basis
+    frame = basis.frame()
+    spline = record.child("spline")
+    statistics = record.child("statistics")
+    covariance = record.child("covariance")
+    covariance.word("kind", ("root",))
+    status = record.array("status", count)
+    if not np.isin(status, list(Status)).all():
+        raise Unsupported("a status that this jaxspline does not know")
+    members = Member(
+        coef=record.array("coef", count, _coef_count(basis, curve.penalty)),
+        frame_coef=record.array("working_coef", count, frame.size),
+        spline_coef=spline.array("coef", count, basis.stable_form().columns_count),
+        intercept=spline.array("intercept", count),
+        slope=spline.array("slope", count),
+        root=covariance.array("root", count, frame.size, frame.size),
+        gram=record.array("gram", count, band_of(frame), frame.size),
+        lam=record.array("lam", count),
+        scores=Scores(**{name: statistics.array(name, count) for name in _STATISTICS}),
+        status=status.astype(np.int32),
+    )
+    owners = covariance.array("null_curves", None)
+    _require(bool(np.isin(owners, np.arange(count)).all()), "each null space belongs to a curve")
+    nulls = covariance.array("null", len(owners), frame.size, frame.size)
+    return Stack(members, dict(zip(map(int, owners), nulls, strict=True)))
 
 
 # Additive models.
