@@ -19,6 +19,7 @@ nav:
       - gradients.md
       - knots.md
       - additive.md
+      - many.md
       - layers.md
       - devices.md
       - sklearn.md

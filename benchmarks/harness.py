@@ -53,6 +53,17 @@ class Contest:
 
 
 @dataclass
+class Share:
+    """A peer that does only this share of the job, so that its time is scaled up."""
+
+    run: Callable
+    share: float
+
+    def __call__(self):
+        return self.run()
+
+
+@dataclass
 class R:
     """`timed` runs with `data` as variables and leaves `fit`; `answer` is then computed off the clock."""
 
@@ -135,6 +146,8 @@ def measure(name, with_r):
         else:
             seconds, theirs = once(run)
             seconds = warm(run, seconds)
+        if isinstance(run, Share):
+            seconds /= run.share
         answer, theirs = (each() if callable(each) else each for each in (answer, theirs))
         if not contest.agree(answer, theirs):
             raise AssertionError(f"{name}: the answer of {peer} differs:\n{theirs}\nOurs is\n{answer}")

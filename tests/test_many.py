@@ -9,6 +9,7 @@ from common import close
 
 import jaxspline as js
 from jaxspline.fitting.many_batches import FEWEST_BATCHED
+from jaxspline.fitting.many_tests import wald_tests
 
 X = np.random.default_rng(0).permutation(np.linspace(0, 1, 60))
 GRID = np.linspace(0, 1, 7)
@@ -79,6 +80,14 @@ def test_p_values_equal_those_of_one_fit():
         assert smooth.p_values[curve] == pytest.approx(gam.term("x").p_value, rel=1e-3)
         constant = js.fit(X, np.round(np.exp(y[:, curve] + 1)), js.Polynomial(0), family="poisson")
         close(counts.p_values[curve], js.anova(constant, counts[curve]).p[1], 1e-7)
+
+
+def test_p_values_do_not_depend_on_the_root_of_the_covariance():
+    fits = js.fit_many(X, table(4, signal=0.2), BASIS, penalty=SMOOTH)
+    members = fits.stack.members
+    rotation = np.linalg.qr(table(8)[:8])[0]
+    rotated = members._replace(root=members.root @ rotation)
+    close(wald_tests(rotated, np.ones(8)), wald_tests(members, np.ones(8)), 1e-8)
 
 
 def test_ragged_batches_with_long_short_and_stiff_curves():
@@ -157,10 +166,11 @@ def test_one_fine_curve_grows_the_basis():
 
 
 def test_curves_on_short_stretches_get_knots_enough():
-    x = np.arange(30 * 80) / 80
+    x = np.arange(12 * 80) / 80
     truth = np.sin(2 * np.pi * x)
-    fits = js.fit_many(x, truth + table(1, x=x, signal=0)[:, 0] / 6, groups=x // 1)
-    assert np.std(fits[7](x[560:640]) - truth[560:640]) < 0.03
+    fits = js.fit_many(x, truth + table(1, x=x, signal=0)[:, 0] / 3, groups=x // 1)
+    assert fits.basis.df > 47
+    assert np.std(fits[7](x[560:640]) - truth[560:640]) < 0.05
 
 
 @pytest.mark.parametrize(

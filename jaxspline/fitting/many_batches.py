@@ -5,11 +5,13 @@ from functools import partial
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
 from ..bases._frames import BSplineFrame, Frame
 from ..core.curve import Curve
+from ..core.equations import RowSums
 from ..core.passes import Data
 from ..core.scores import Scores, scores_of
 from ..core.status import Status
@@ -165,11 +167,26 @@ class _Results:
 def _solve_batch(curve: Curve, data: Data, *, tails: bool, screens: bool) -> _Solved:
     # What the curves share stays unbatched, so that the work on it is done once.
     axes = jax.tree.map(lambda values: 0 if values.ndim == 2 else None, data)
-    return jax.vmap(partial(_solve_one, curve, tails=tails, screens=screens), (axes,))(data)
+    shared = None
+    if axes.columns[0] is None and axes.weights is None:
+        # The engine drops rows whose y is bad, which would give each curve a Gram matrix of its own. These
+        # rows were checked, so one matrix serves all, and is factorised once.
+        shared = curve.read(data._replace(y=jnp.ones_like(data.columns[0]), offset=None), tails)
+
+    def solve(data: Data) -> _Solved:
+        sums = curve.read(data, tails)
+        if shared is not None:
+            equations = sums.equations._replace(gram=shared.equations.gram)
+            sums = sums._replace(equations=equations, counts=shared.counts)
+        return _solve_one(curve, data, sums, tails=tails, screens=screens)
+
+    return jax.vmap(solve, (axes,))(data)
 
 
-def _solve_one(curve: Curve, data: Data, *, tails: bool, screens: bool) -> _Solved:
-    solution = curve.solve(data, tails=tails)
+def _solve_one(
+    curve: Curve, data: Data, sums: RowSums | None = None, *, tails: bool, screens: bool
+) -> _Solved:
+    solution = curve.solve(data, sums, tails)
     xp = namespace(solution.coef)
     frame = curve.basis.frame()
     spline = curve.spline(solution)

@@ -1,6 +1,7 @@
 """One basis for many curves, with as many knots as the most demanding of them needs."""
 
 import math
+from functools import cache, partial
 
 import numpy as np
 
@@ -28,10 +29,10 @@ def solve_unsized(panel: Panel, curve: Curve) -> tuple[Curve, Stack]:
     sample = panel.sample
     fittable = panel.fittable
     most_spans = max(math.isqrt(_MOST_ENTRIES // len(panel.labels)), FIRST_SPANS)
+    grown = cache(partial(_grown, panel, curve, sample))
 
     def basis_for(suspects: Indices) -> tuple[Basis, bool]:
-        grown = [_grown(panel, curve, sample, index) for index in suspects]
-        basis, is_limited = max(grown, key=lambda pair: (pair[0].columns_count, pair[1]))
+        basis, is_limited = max(map(grown, suspects), key=lambda pair: (pair[0].columns_count, pair[1]))
         if basis.columns_count > most_spans:
             largest = with_spans(curve.basis, sample, most_spans)
             if basis.columns_count > largest.columns_count:

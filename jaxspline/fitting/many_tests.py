@@ -10,7 +10,9 @@ from .many_batches import Member
 from .term_tests import DF_SLACK, NO_VARIANCE
 
 # A block of curves holds about this many entries in each of its matrices.
-_BLOCK_ENTRIES = 2**17
+_BLOCK_ENTRIES = 2**16
+# An entry of a smoother, whose eigenvalues are at most 1, is zero below this.
+_ROUNDING = 1e-10
 
 Numbers = Float[np.ndarray, " curves"]
 
@@ -64,14 +66,25 @@ def _wald_tests(
     totals = gram @ one
     means = np.nan_to_num(totals / (totals @ one)[:, None])
     centred_coef = coef - (means * coef).sum(1, keepdims=True) * one
-    centred_root = root - one[:, None] * (means[:, None] @ root)
-    weighted_root = (gram @ centred_root).mT
-    # These are the variances of the fitted values in their principal directions, and also the eigenvalues
-    # of the smoother, so one decomposition gives both the directions and the degrees of freedom.
-    variances, vectors = np.linalg.eigh(weighted_root @ centred_root)
-    reference_df = (2 * variances - variances**2).sum(1)
-    most = np.maximum((variances > NO_VARIANCE * variances[:, -1:]).sum(1), 1)
+    weighted_root = root.mT @ gram
+    # The eigenvalues of the smoother are also the variances of the fitted values in their principal
+    # directions. The constant's is 1, and the centred curve has no part along it.
+    variances, parts = _principal_parts(weighted_root @ root, weighted_root @ centred_coef[..., None])
+    reference_df = (2 * variances - variances**2).sum(1) - 1
+    most = np.maximum((variances > NO_VARIANCE).sum(1) - 1, 1)
     rank = np.clip(np.ceil(reference_df - DF_SLACK), 1, most)
-    z = (vectors.mT @ (weighted_root @ centred_coef[..., None]))[..., 0] / variances
-    is_tested = np.arange(len(one), 0, -1) <= rank[:, None]
-    return np.sum(z**2, axis=1, where=is_tested), rank
+    is_tested = np.arange(len(one), 0, -1) <= rank[:, None] + 1
+    return np.sum((parts / variances) ** 2, axis=1, where=is_tested), rank
+
+
+def _principal_parts(
+    matrix: Float[np.ndarray, "curves p p"], vector: Float[np.ndarray, "curves p 1"]
+) -> tuple[Float[np.ndarray, "curves p"], Float[np.ndarray, "curves p"]]:
+    """The eigenvalues in ascending order, and the vector's part along each eigenvector."""
+    diagonal = matrix.diagonal(axis1=1, axis2=2)
+    # A fit in the Demmler-Reinsch basis has done this work already.
+    if np.count_nonzero(abs(matrix) > _ROUNDING) == np.count_nonzero(diagonal > _ROUNDING):
+        order = np.argsort(diagonal)
+        return np.take_along_axis(diagonal, order, 1), np.take_along_axis(vector[..., 0], order, 1)
+    values, vectors = np.linalg.eigh(matrix)
+    return values, (vectors.mT @ vector)[..., 0]
