@@ -85,7 +85,7 @@ def solve_panel(
     fittable = panel.fittable
 
     def solve_alone(index: int) -> _Solved:
-        solved = _solve_one(curve, data_of(panel.rows_of(index)), **options)
+        solved = _solve_one(curve, data_of(panel.rows_of(index)), None, **options)
         return jax.tree.map(lambda array: np.asarray(array)[None], solved)
 
     # One curve on the host shows the shapes, and raises what is wrong with the model before any compiling.
@@ -183,9 +183,7 @@ def _solve_batch(curve: Curve, data: Data, *, tails: bool, screens: bool) -> _So
     return jax.vmap(solve, (axes,))(data)
 
 
-def _solve_one(
-    curve: Curve, data: Data, sums: RowSums | None = None, *, tails: bool, screens: bool
-) -> _Solved:
+def _solve_one(curve: Curve, data: Data, sums: RowSums | None, *, tails: bool, screens: bool) -> _Solved:
     solution = curve.solve(data, sums, tails)
     xp = namespace(solution.coef)
     frame = curve.basis.frame()

@@ -13,7 +13,6 @@ from ..bases._sample import Sample
 from ..columns import (
     Column,
     as_narwhals,
-    as_vector,
     check_aligned,
     check_lengths,
     described,
@@ -159,7 +158,8 @@ def _long_panel(
     codes = columns["groups"].astype(np.min_scalar_type(len(labels)))
     if (codes[1:] < codes[:-1]).any():
         order = np.argsort(codes, kind="stable")
-        rows = Rows(*jax.tree.map(lambda values: values[order], rows[:4]), rows.extent, names)
+        x, y, weights, offset = jax.tree.map(lambda values: values[order], rows[:4])
+        rows = Rows(x, y, weights, offset, rows.extent, names)
     lengths = np.bincount(codes, minlength=len(labels))
     starts = lengths.cumsum() - lengths
     has_rows = lengths > 0
@@ -230,8 +230,7 @@ def _as_tables(columns: dict[str, Any], curves: int) -> dict[str, np.ndarray]:
     """y of shape (n, curves), and the others of that shape or (n,)."""
     if not curves:
         raise ValueError("y has no columns, so there are no curves to fit.")
-    tables = {argument: flattened(values) for argument, values in columns.items()}
-    tables["x"] = as_vector("x", columns["x"])
+    tables = {argument: np.asarray(flattened(values)) for argument, values in columns.items()}
     tables["y"] = _as_cells(columns["y"])
     rows = len(tables["x"])
     if curves == rows != len(tables["y"]):
