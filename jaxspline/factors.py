@@ -52,9 +52,9 @@ def read_factor(
         return code_of[index].reshape(cells.values.shape), levels
 
 
-def read_response(argument: str, data: Any, family: str) -> Column:
-    """Of two labels, a binomial response counts the second as the success, as R does."""
-    if family != "binomial" or not holds_labels(argument, data):
+def read_response(argument: str, data: Any, *, is_binary: bool) -> Column:
+    """Of two labels, a binary response counts the second as the success, as R does."""
+    if not is_binary or not holds_labels(argument, data):
         return read(argument, data)
     codes, levels = read_factor(argument, data)
     if len(levels) != 2:

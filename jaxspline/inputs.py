@@ -100,11 +100,12 @@ def check_rows(
     offset: Any = None,
     missing: str = "raise",
     boundary: Array | None = None,
-    family: str = "gaussian",
+    *,
+    is_binary: bool = False,
 ) -> Rows:
     check_aligned(x=x, y=y, weights=weights, offset=offset)
     predictor = read("x", x)
-    response = read_response("y", y, family)
+    response = read_response("y", y, is_binary=is_binary)
     columns = {"x": snap(predictor, boundary), "y": response.values}
     columns, kept = check_columns(columns | read_given(weights=weights, offset=offset), missing)
     extent = extent_of(columns["x"], columns.get("weights"))

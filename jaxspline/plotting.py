@@ -95,7 +95,7 @@ def _read_rows(fit: Fit, x: Any, y: Any, offset: Any) -> tuple[np.ndarray, np.nd
     """The rows that can be drawn, and what to call them."""
     check_aligned(x=x, y=y, offset=offset)
     predictor = read("x", x)
-    response = read_response("y", y, fit.family)
+    response = read_response("y", y, is_binary=fit.likelihood.is_binary)
     x = np.asarray(as_vector("x", predictor.values), float)
     y = np.asarray(as_vector("y", response.values), float)
     check_lengths(x=x, y=y)

@@ -29,6 +29,7 @@ from .fitting.additive import fit_additive
 from .fitting.fit import fit
 from .fitting.result import Fit
 from .inputs import refuse_rows
+from .model.likelihoods import FAMILIES
 from .model.penalties import Penalty
 from .model.terms import Term
 from .tables import columns_of, is_frame
@@ -174,7 +175,9 @@ class SplineRegressor(RegressorMixin, _SplineModel):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.family != "gaussian"
+        # A family that does not exist is for `fit` to refuse.
+        likelihood = FAMILIES.get(str(self.family))
+        tags.target_tags.positive_only = likelihood is not None and not likelihood.allows_negative
         return tags
 
 

@@ -14,14 +14,13 @@ from ..factors import holds_labels, plain, read_factor, read_response
 from ..inputs import (
     Labels,
     Rows,
-    check_choice,
     check_columns,
     check_spread,
     extent_of,
     read_given,
     refuse_tracers,
 )
-from ..model.likelihoods import FAMILIES
+from ..model.likelihoods import read_family
 from ..model.terms import Block, read_terms
 from ..tables import Encoded, Key, Name, column, columns_of, encode, is_name
 from ..trees import replace
@@ -68,7 +67,7 @@ def table_rows(
     data: Any, y: Any, blocks: Sequence[Block], weights: Any, offset: Any, missing: str, family: str
 ) -> Rows:
     """Rows whose x is `Encoded`. The other arguments may be names of columns."""
-    check_choice("family", family, FAMILIES)
+    likelihood = read_family(family)
     columns = columns_of(data)
     name = "y"
     if is_name(y):
@@ -84,7 +83,7 @@ def table_rows(
 
     encoded, stored_as = encode(columns, keys, ends_of(blocks), y=y, weights=weights, offset=offset)
     argument = "y" if name == "y" else f"y ({name!r})"
-    response = read_response(argument, y, family)
+    response = read_response(argument, y, is_binary=likelihood.is_binary)
     predictors = {_argument(key): encoded[key] for key in keys}
     others = {argument: response.values} | read_given(weights=weights, offset=offset)
     checked, kept = check_columns(predictors | others, missing)

@@ -6,8 +6,8 @@ import numpy as np
 
 from ..dispatch import Array, double_precision, namespace
 from ..exceptions import ResponseWarning, warn
-from ..inputs import Rows, check_choice, check_rows
-from ..model.likelihoods import FAMILIES
+from ..inputs import Rows, check_rows
+from ..model.likelihoods import FAMILIES, read_family
 
 # A count may be this far from a whole number, relative to its size, and still be one: float32's rounding.
 _WHOLE_TOLERANCE = 1e-6
@@ -16,8 +16,9 @@ _WHOLE_TOLERANCE = 1e-6
 def family_rows(
     x: Any, y: Any, weights: Any, offset: Any, missing: str, family: str, boundary: Array | None = None
 ) -> Rows:
-    check_choice("family", family, FAMILIES)
-    return in_range(check_rows(x, y, weights, offset, missing, boundary, family), family)
+    likelihood = read_family(family)
+    rows = check_rows(x, y, weights, offset, missing, boundary, is_binary=likelihood.is_binary)
+    return in_range(rows, family)
 
 
 def in_range(rows: Rows, family: str) -> Rows:

@@ -38,6 +38,8 @@ class AbstractLikelihood(Node):
     Attributes:
         known_scale: Whether the dispersion is 1, and not estimated.
         is_quadratic: Whether the deviance is a quadratic in eta, so that one solve finds its minimum.
+        is_binary: Whether y may be given as two labels, a failure and a success.
+        allows_negative: Whether y may be below 0.
         support: What y may be, in words that finish "must be".
         advice_on_fractions: For a family of counts, what to tell a user whose unweighted y is not whole.
     """
@@ -46,6 +48,8 @@ class AbstractLikelihood(Node):
     link: ClassVar[AbstractLink]
     known_scale: ClassVar[bool]
     is_quadratic: ClassVar[bool] = False
+    is_binary: ClassVar[bool] = False
+    allows_negative: ClassVar[bool] = False
     support: ClassVar[str]
     advice_on_fractions: ClassVar[str] = ""
 
@@ -97,6 +101,7 @@ class Gaussian(AbstractLikelihood):
     link: ClassVar[AbstractLink] = Identity()
     known_scale: ClassVar[bool] = False
     is_quadratic: ClassVar[bool] = True
+    allows_negative: ClassVar[bool] = True
     support: ClassVar[str] = "finite"
 
     def allows(self, y: Array) -> Array:
@@ -122,6 +127,7 @@ class Binomial(AbstractLikelihood):
     name: ClassVar[str] = "binomial"
     link: ClassVar[AbstractLink] = Logit()
     known_scale: ClassVar[bool] = True
+    is_binary: ClassVar[bool] = True
     support: ClassVar[str] = "between 0 and 1. For counts, pass successes / trials with weights=trials"
     advice_on_fractions: ClassVar[str] = (
         "Each share is taken as one trial. Pass the number of trials as weights="
