@@ -6,7 +6,7 @@ from math import log
 import numpy as np
 import pytest
 
-from jaxspline.linalg.kalman import Series, beliefs, criteria
+from jaxspline.linalg.kalman import Series, criteria, filtered_states
 
 ROWS = 70
 
@@ -58,8 +58,8 @@ def test_segments_join_exactly(flaw, log2_lam):
     lam = 2.0**log2_lam
 
     mean, slope_variance, cost, log_det = exact_filter(series, lam)
-    _, lever, level, slope_weight, slope = beliefs(series, np.array(lam))[ROWS - 1]
-    np.testing.assert_allclose([level + lever * slope, slope], mean, rtol=1e-10, atol=1e-12)
-    np.testing.assert_allclose(1 / slope_weight, slope_variance, rtol=1e-12)
+    _, coupling, level, slope_precision, slope = filtered_states(series, np.array(lam))[ROWS - 1]
+    np.testing.assert_allclose([level + coupling * slope, slope], mean, rtol=1e-10, atol=1e-12)
+    np.testing.assert_allclose(1 / slope_precision, slope_variance, rtol=1e-12)
     totals = criteria(series, np.full(16, np.log(lam)), by="reml")[:, 0]
     np.testing.assert_allclose(totals, [cost, log_det], rtol=1e-10)

@@ -1,10 +1,11 @@
-"""Standard errors of a curve, as the length of a few curves that vary independently."""
+"""The covariance of a fitted curve, as a few curves whose squares add up to its variance."""
 
 from abc import abstractmethod
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float
 
 from ..bases._frames import BSplineFrame, Curves, Frame, apply
 from ..dispatch import Array, is_jax, namespace, pad, remembered
@@ -16,18 +17,19 @@ NULL_TOLERANCE = 1e-6
 
 
 class Errors(Node):
-    """A fit's uncertainty at unit noise."""
+    """A fit's covariance at unit noise."""
 
     @abstractmethod
-    def sources(self, order: int, rows: int) -> tuple[Curves, int]:
+    def root_curves(self, order: int, rows: int) -> tuple[Curves, int]:
         """Curves whose squares add up to the variance of that derivative, and how many there are."""
 
-    def blind_spots(self, order: int, rows: int) -> Curves | None:
+    def null_curves(self, order: int, rows: int) -> Curves | None:
         """Curves that are zero wherever the data determine the fit."""
         return None
 
     @property
     def jumps(self) -> int:
+        """At how many places the curve may be discontinuous."""
         return 0
 
 
@@ -35,26 +37,34 @@ class FrameErrors(Errors):
     """From a root of the covariance of frame coefficients, and the directions that the data leave open."""
 
     frame: Frame
-    root: Array
-    null: Array | None = None
+    root: Float[Array, "p rank"]
+    null: Float[Array, "p nullity"] | None = None
 
     @classmethod
     def trimmed(cls, frame: Frame, root: Array, null: Array | None = None) -> "FrameErrors":
         """Without the columns of zeros that padding leaves."""
-        null = None if null is None or not null.any() else null[:, null.any(0)]
-        return cls(frame, root if (used := root.any(0)).all() else np.compress(used, root, axis=1), null)
+        used = root.any(0)
+        if not used.all():
+            root = np.compress(used, root, axis=1)
+        if null is None or not null.any():
+            return cls(frame, root)
+        return cls(frame, root, null[:, null.any(0)])
 
-    def sources(self, order: int, rows: int) -> tuple[Curves, int]:
+    def root_curves(self, order: int, rows: int) -> tuple[Curves, int]:
         return self._curves(self.root, order, rows)
 
-    def blind_spots(self, order: int, rows: int) -> Curves | None:
-        return None if self.null is None else self._curves(self.null, order, rows)[0]
+    def null_curves(self, order: int, rows: int) -> Curves | None:
+        if self.null is None:
+            return None
+        return self._curves(self.null, order, rows)[0]
 
     @property
     def jumps(self) -> int:
-        return int((self.frame.greville_gaps == 0).sum()) if isinstance(self.frame, BSplineFrame) else 0
+        if not isinstance(self.frame, BSplineFrame):
+            return 0
+        return int((self.frame.greville_gaps == 0).sum())
 
-    def rows_at(self, x: Array, order: int) -> Array:
+    def rows_at(self, x: Float[Array, " n"], order: int) -> Float[Array, "n rank"]:
         """A root of the joint covariance of that derivative at a few x."""
         return map_rows(apply, self.frame.curves(self.root, order, len(x)), x, self.root.shape[1:])
 
@@ -64,9 +74,17 @@ class FrameErrors(Errors):
         # A span sees only d + 1 rows of the root, so d + 1 curves of its own carry all of its variance.
         # That takes a QR decomposition, which has no derivative.
         size = self.frame.degree + 1
-        local = np.moveaxis(self.frame.windows(pad(root, None, max(size, root.shape[1]))), 0, -1)
+        widened = pad(root, None, max(size, root.shape[1]))
+        local = np.moveaxis(self.frame.windows(widened), 0, -1)
         triangles = np.moveaxis(np.linalg.qr(local, mode="r"), -1, 0)
         return self.frame.pieces(triangles, order).table(rows), size
+
+
+def undetermined_rows(
+    root: Float[Array, "n rank"], null: Float[Array, "n nullity"]
+) -> Bool[np.ndarray, " n"]:
+    """Which of some linear functions of the coefficients the data leave open."""
+    return np.linalg.norm(null, axis=1) > NULL_TOLERANCE * np.linalg.norm(root, axis=1)
 
 
 def scaled(unit: Array, sigma: Array | float) -> Array:
@@ -75,22 +93,23 @@ def scaled(unit: Array, sigma: Array | float) -> Array:
     if xp is np and sigma:
         with np.errstate(over="ignore"):
             return unit * sigma
-    is_open = xp.isinf(unit)
-    return xp.where(is_open, unit, xp.where(is_open, 0, unit) * sigma)
+    is_undetermined = xp.isinf(unit)
+    return xp.where(is_undetermined, unit, xp.where(is_undetermined, 0, unit) * sigma)
 
 
 def unit_errors(x: Array, errors: Errors, *, order: int) -> Array:
-    return map_rows(_lengths, _error_curves(errors, order, typical(x.size)), x)[()]
+    return map_rows(_standard_errors, _error_curves(errors, order, typical(x.size)), x)[()]
 
 
 @remembered
 def _error_curves(errors: Errors, order: int, rows: int) -> tuple[Curves, Curves | None]:
-    return errors.sources(order, rows)[0], errors.blind_spots(order, rows)
+    return errors.root_curves(order, rows)[0], errors.null_curves(order, rows)
 
 
-def _lengths(curves: tuple[Curves, Curves | None], x: Array) -> jax.Array:
-    sources, blind_spots = curves
-    length = jnp.linalg.norm(sources(x), axis=-1)
-    if blind_spots is None:
-        return length
-    return jnp.where(jnp.linalg.norm(blind_spots(x), axis=-1) > NULL_TOLERANCE * length, jnp.inf, length)
+def _standard_errors(curves: tuple[Curves, Curves | None], x: Float[Array, " n"]) -> Float[jax.Array, " n"]:
+    root, null = curves
+    se = jnp.linalg.norm(root(x), axis=-1)
+    if null is None:
+        return se
+    is_undetermined = jnp.linalg.norm(null(x), axis=-1) > NULL_TOLERANCE * se
+    return jnp.where(is_undetermined, jnp.inf, se)

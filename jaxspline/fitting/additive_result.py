@@ -5,16 +5,17 @@ from typing import TYPE_CHECKING, Any, Literal, final
 
 import equinox as eqx
 import numpy as np
+from jaxtyping import Bool
 
 from ..bases._sample import Sample
 from ..columns import read_beside
 from ..core.additive import Additive, Coefficients, PartPlace, evaluate, unit_errors
-from ..core.covariance import NULL_TOLERANCE, scaled
+from ..core.covariance import scaled, undetermined_rows
 from ..core.scores import scores_of
 from ..core.solution import Solution
 from ..dispatch import Array
 from ..exceptions import UndefinedStatistic
-from ..factors import plain
+from ..factors import Level, plain
 from ..inputs import Labels, Rows
 from ..model.terms import Block
 from ..tables import Encoded, Name, column, columns_of
@@ -22,12 +23,15 @@ from ..trees import replace
 from .curves import data_of, domain_of
 from .effects import Effect, read_new_rows
 from .report import has_converged, report_terms
-from .statistics import Regression, check_interval, refuse_traced, scheffe
+from .statistics import Estimator, Regression, check_interval, refuse_traced, scheffe
 from .summary import Text, describe_additive
 from .term_tests import wald_test
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+# An exact fit has no noise, and its test statistics still divide by it.
+_LEAST_DISPERSION = np.finfo(float).tiny ** 0.9
 
 
 @final
@@ -52,14 +56,14 @@ class AdditiveFit(Regression):
     ) -> "AdditiveFit":
         notes = report_terms(model, solution, [_name(part) for part in model.parts])
         coef, root, null = model.coefficients(solution)
-        whole = Coefficients(
-            coef, np.compress(root.any(0), root, axis=1), np.compress(null.any(0), null, axis=1)
-        )
-        estimator = "penalised" if solution.lam.any() else "plain"
+        # Padding leaves columns of zeros.
+        root = np.compress(root.any(0), root, axis=1)
+        null = np.compress(null.any(0), null, axis=1)
+        whole = Coefficients(coef, root, null)
         fit = cls(
             coef=np.asarray(model.coef(solution)),
             scores=scores_of(solution, model.likelihood, model.one(solution), data_of(rows)),
-            estimator="shaped" if any(block.shape for block in model.blocks) else estimator,
+            estimator=_estimator(model, solution),
             family=model.likelihood.name,
             converged=has_converged(solution),
             constant=whole.rows(slice(1)),
@@ -71,25 +75,25 @@ class AdditiveFit(Regression):
             sigma = fit.sigma
             df_resid = fit._reference_df
         except UndefinedStatistic:
-            sigma = df_resid = np.nan
+            sigma = np.nan
+            df_resid = np.nan
 
         def effect(index: int, part: PartPlace) -> Effect:
             assert solution.part_edf is not None
             block = part.block
             statistic, test_df = wald_test(solution, index, part.columns)
             margins = zip(block.bases, block.inputs, strict=True)
+            domains = [domain_of(basis, samples[name].extent) for basis, name in margins]
             return Effect(
                 block=block,
                 linear=whole.rows(part.columns),
                 edf=solution.part_edf[index],
                 lam=np.asarray(part.own_lams(solution.lam)),
-                statistic=np.float64(statistic / max(sigma**2, np.finfo(float).tiny ** 0.9)),
+                statistic=np.float64(statistic / max(sigma**2, _LEAST_DISPERSION)),
                 test_df=np.float64(test_df),
                 sigma=np.float64(sigma),
                 df_resid=np.float64(df_resid),
-                domain=np.reshape(
-                    [domain_of(basis, samples[name].extent) for basis, name in margins], (-1, 2)
-                ),
+                domain=np.reshape(domains, (-1, 2)),
                 name=_name(part),
                 level=part.level,
                 dates=tuple(name in rows.x.dates for name in block.inputs),
@@ -106,7 +110,7 @@ class AdditiveFit(Regression):
     ) -> Array:
         """The fitted mean of each row. `offset` is an array or a name; by default the fit's column, or 0."""
         offset = self._offset(data, offset)
-        eta = self._evaluate(self._read(data, offset=offset), False)
+        eta = self._eta(self._read(data, offset=offset))
         return self._respond(eta, scale, read_beside("offset", offset, eta.shape))
 
     def se(self, data: Any) -> Array:
@@ -127,26 +131,27 @@ class AdditiveFit(Regression):
         offset = self._offset(data, offset)
         encoded = self._read(data, weights=weights, offset=offset)
         se = self._se(encoded)
-        eta = self._evaluate(encoded, False)
+        eta = self._eta(encoded)
         weights = read_beside("weights", weights, eta.shape)
         offset = read_beside("offset", offset, eta.shape)
-        critical = scheffe(self.rank, self._reference_df, level) if kind == "simultaneous" else None
+        critical = None
+        if kind == "simultaneous":
+            critical = scheffe(self.rank, self._reference_df, level)
         lower, upper = self._band(eta, se, level, kind, weights, critical)
         return self._respond(lower, "response", offset), self._respond(upper, "response", offset)
 
     def term(self, name: Any, level: Any = None) -> Effect:
         """The term under that key of `terms`. For a term by a factor, say which `level`."""
         name = tuple(map(plain, name)) if isinstance(name, tuple) else plain(name)
-        level = None if level is None else plain(level)
+        if level is not None:
+            level = plain(level)
         for effect in self.effects:
-            block = effect.block
-            own_level = None if effect.level is None or not block.levels else block.levels[effect.level]
-            keys = (block.inputs, *block.inputs[: len(block.inputs) == 1]) if block.bases else (block.by,)
-            if (name in keys and level == own_level) or (name == effect.name and level is None):
+            if name == effect.name and level is None:
                 return effect
-        raise KeyError(
-            f"The fit has no term {name!r}. Its terms are {', '.join(repr(e.name) for e in self.effects)}."
-        )
+            if name in _term_keys(effect.block) and level == _level_of(effect):
+                return effect
+        names = ", ".join(repr(effect.name) for effect in self.effects)
+        raise KeyError(f"The fit has no term {name!r}. Its terms are {names}.")
 
     def summary(self) -> Text:
         """The constant, levels and lines, each term's edf and test, and the statistics, as text."""
@@ -168,7 +173,7 @@ class AdditiveFit(Regression):
         return ["(Intercept)", *(name for effect in self.effects for name in effect.coefficients()[0])]
 
     @property
-    def parametric(self) -> np.ndarray:
+    def parametric(self) -> Bool[np.ndarray, " p"]:
         """Which coefficients have a test of their own: the constant, levels, and unpenalised lines."""
         tested = [True]
         for effect in self.effects:
@@ -197,18 +202,22 @@ class AdditiveFit(Regression):
 
     def _se(self, data: Encoded) -> Array:
         self._check_errors()
-        return scaled(self._evaluate(data, True), self.sigma)
+        unit_se = unit_errors(list(self._blocks()), data.keys, data.columns, self._whole())
+        return scaled(unit_se, self.sigma)
 
     def _offset(self, data: Any, offset: Any) -> Any:
-        offset = self.offset_column if offset is None else offset
-        return column(columns_of(data), offset) if isinstance(offset, str) else offset
+        if offset is None:
+            offset = self.offset_column
+        if isinstance(offset, str):
+            return column(columns_of(data), offset)
+        return offset
 
-    def _evaluate(self, data: Encoded, errors: bool) -> Array:
-        blocks = list(self._blocks())
-        whole = self._joined([effect.linear for effect in self.effects])
-        if errors:
-            return unit_errors(blocks, data.keys, data.columns, whole)
-        return evaluate(blocks, data.keys, data.columns, whole.coef)
+    def _eta(self, data: Encoded) -> Array:
+        return evaluate(list(self._blocks()), data.keys, data.columns, self._whole().coef)
+
+    def _whole(self) -> Coefficients:
+        """On the columns of the model's blocks, which are not those that users see."""
+        return self._joined([effect.linear for effect in self.effects])
 
     def _joined(self, parts: list[Coefficients]) -> Coefficients:
         return Coefficients(*map(np.concatenate, zip(self.constant, *parts, strict=True)))
@@ -218,10 +227,35 @@ class AdditiveFit(Regression):
 
     def _coef_rows(self) -> tuple[np.ndarray, np.ndarray]:
         _, root, null = self._coefficients()
-        return np.asarray(root), np.linalg.norm(null, axis=1) > NULL_TOLERANCE * np.linalg.norm(root, axis=1)
+        return np.asarray(root), undetermined_rows(root, null)
+
+
+def _estimator(model: Additive, solution: Solution) -> Estimator:
+    if any(block.shape for block in model.blocks):
+        return "shaped"
+    if solution.lam.any():
+        return "penalised"
+    return "plain"
+
+
+def _term_keys(block: Block) -> tuple[object, ...]:
+    """The keys of `terms` that could have given this block."""
+    if not block.bases:
+        return (block.by,)
+    if len(block.inputs) == 1:
+        return block.inputs, block.inputs[0]
+    return (block.inputs,)
+
+
+def _level_of(effect: Effect) -> Level | None:
+    if effect.level is None or not effect.block.levels:
+        return None
+    return effect.block.levels[effect.level]
 
 
 def _name(part: PartPlace) -> str:
     block = part.block
     name = ":".join(str(key.name) for key in block.keys)
-    return name if part.level is None or not block.levels else f"{name}[{block.levels[part.level]}]"
+    if part.level is None or not block.levels:
+        return name
+    return f"{name}[{block.levels[part.level]}]"

@@ -1,11 +1,12 @@
 """One fitted term of an additive model."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, final
+from typing import TYPE_CHECKING, Any, TypeAlias, final
 
 import equinox as eqx
 import numpy as np
 import scipy
+from jaxtyping import Float
 
 from ..bases import Spline
 from ..core.additive import Coefficients, evaluate, reported_term, skipped_columns, unit_errors
@@ -17,10 +18,12 @@ from ..tables import Encoded, Key, Table, columns_of, encode, is_table
 from ..trees import Node, replace
 from .formula import ends_of
 from .result import warn_outside
-from .statistics import band, check_interval, refuse_traced, t_critical
+from .statistics import NORMAL_DF, band, check_interval, refuse_traced, t_critical
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+Scalar: TypeAlias = np.float64 | Float[Array, ""]
 
 
 @final
@@ -39,19 +42,20 @@ class Effect(Node):
 
     block: Block
     linear: Coefficients
-    edf: Any
-    lam: np.ndarray
-    statistic: Any
-    test_df: Any
-    sigma: Any
-    df_resid: Any
-    domain: np.ndarray
+    edf: Scalar
+    lam: Float[np.ndarray, " lams"]
+    statistic: Scalar
+    test_df: Scalar
+    sigma: Scalar
+    df_resid: Scalar
+    domain: Float[np.ndarray, "columns 2"]
     name: str = eqx.field(static=True)
     level: int | None = eqx.field(static=True)
     dates: tuple[bool, ...] = eqx.field(static=True)
 
     def __call__(self, *x: Any) -> Array:
-        return self._evaluate(x, False)
+        block, data = self._read(x)
+        return evaluate([block], data.keys, data.columns, self._as_model().coef)
 
     def se(self, *x: Any) -> Array:
         """Its standard error."""
@@ -60,12 +64,14 @@ class Effect(Node):
             raise UndefinedStatistic(
                 "Standard errors are undefined: the fit uses up all its rows. Use fewer columns."
             )
-        return scaled(self._evaluate(x, True), float(self.sigma))
+        block, data = self._read(x)
+        unit_se = unit_errors([block], data.keys, data.columns, self._as_model())
+        return scaled(unit_se, float(self.sigma))
 
     def interval(self, *x: Any, level: float = 0.95) -> tuple[Array, Array]:
         """Its pointwise band, as `(lower, upper)`."""
         check_interval(level, "confidence")
-        return band(self(*x), self.se(*x), t_critical(self.df_resid, level))
+        return band(self(*x), self.se(*x), t_critical(float(self.df_resid), level))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw it with its band; a surface as contours."""
@@ -76,9 +82,8 @@ class Effect(Node):
     @property
     def p_value(self) -> float:
         """For the term being zero. It is approximate under a penalty, and takes no account of a shape."""
-        return float(
-            scipy.special.fdtrc(self.test_df, min(self.df_resid, 1e9), self.statistic / max(self.test_df, 1))
-        )
+        f_statistic = self.statistic / max(self.test_df, 1)
+        return float(scipy.special.fdtrc(self.test_df, min(self.df_resid, NORMAL_DF), f_statistic))
 
     @property
     def spline(self) -> Spline:
@@ -91,7 +96,8 @@ class Effect(Node):
         """Its coefficients as users see them, and their names. A constant column gives way to the model's."""
         mapped = reported_term(self.block, np.column_stack(self.linear))
         coef, root, null = np.split(mapped, [1, 1 + self.linear.root.shape[1]], axis=1)
-        return self._names()[skipped_columns(self.block) :], Coefficients(coef[:, 0], root, null)
+        names = self._names()[skipped_columns(self.block) :]
+        return names, Coefficients(coef[:, 0], root, null)
 
     def _names(self) -> list[str]:
         block = self.block
@@ -112,9 +118,12 @@ class Effect(Node):
     def __repr__(self) -> str:
         return f"Effect({self.name!r}, edf={self.edf:.4g})"
 
-    def _evaluate(self, x: tuple[Any, ...], errors: bool) -> Array:
+    def _read(self, x: tuple[Any, ...]) -> tuple[Block, Encoded]:
+        """The term without its `by` column, and the rows at which it is wanted."""
         refuse_traced(self.sigma)
-        block = replace(self.block, by=None, levels=None) if self.block.bases else self.block
+        block = self.block
+        if block.bases:
+            block = replace(block, by=None, levels=None)
         names = [key.name for key in block.keys]
         is_frame = len(x) == 1 and (is_table(x[0]) or len(names) == 2)
         if not is_frame and len(x) != len(names):
@@ -124,10 +133,11 @@ class Effect(Node):
         columns = columns_of(x[0]) if is_frame else dict(zip(names, x, strict=True))
         data = read_new_rows(columns, [block])
         self.warn_outside(data)
-        linear = Coefficients(*(np.concatenate([0 * part[:1], part]) for part in self.linear))
-        if errors:
-            return unit_errors([block], data.keys, data.columns, linear)
-        return evaluate([block], data.keys, data.columns, linear.coef)
+        return block, data
+
+    def _as_model(self) -> Coefficients:
+        """Those of a model with this one term and a constant of 0."""
+        return Coefficients(*(np.concatenate([0 * part[:1], part]) for part in self.linear))
 
 
 def read_new_rows(columns: Table, blocks: Sequence[Block], **beside: Any) -> Encoded:

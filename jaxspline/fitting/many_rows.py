@@ -123,7 +123,7 @@ def read_panel(
     check_choice("missing", missing, ("raise", "drop"))
     check_aligned(x=x, y=y, groups=groups, weights=weights, offset=offset)
     predictor = _on_host(read("x", x))
-    response = _on_host(read_response("y", y, likelihood.name))
+    response = _on_host(read_response("y", y, is_binary=likelihood.is_binary))
     names = Labels(predictor.name or "x", response.name or "y", predictor.dates)
     columns = {"x": snap(predictor, boundary), "y": response.values}
     for argument, values in read_given(weights=weights, offset=offset).items():

@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, final
 
 import equinox as eqx
 import numpy as np
+from jaxtyping import Float
 
 from ..bases import Basis, Spline
 from ..bases._basis import show
 from ..bases._frames import BSplineFrame
 from ..bases._spline import fine_grid
 from ..columns import check_aligned, flattened, read, read_beside, snap
-from ..core.covariance import NULL_TOLERANCE, Errors, FrameErrors, scaled, unit_errors
+from ..core.covariance import Errors, FrameErrors, scaled, undetermined_rows, unit_errors
 from ..core.curve import reported_coef
 from ..core.lasso import Path
 from ..dispatch import Array, is_jax, is_traced, namespace
@@ -33,11 +34,11 @@ OFFSET_NOTE = "The fit had an offset. Predictions take that of their own rows, b
 class Segments(NamedTuple):
     """A broken line. Piece i runs from `ends[i]` to `ends[i + 1]`; the first has no `change`."""
 
-    ends: Array
-    slope: Array
-    slope_se: Array
-    change: Array
-    change_se: Array
+    ends: Float[Array, " pieces+1"]
+    slope: Float[Array, " pieces"]
+    slope_se: Float[Array, " pieces"]
+    change: Float[Array, " pieces"]
+    change_se: Float[Array, " pieces"]
 
 
 @final
@@ -55,7 +56,7 @@ class Fit(Regression):
     spline: Spline
     basis: Basis
     errors: Errors | None
-    domain: np.ndarray
+    domain: Float[np.ndarray, " 2"]
     penalty: Penalty | None = None
     shape: Shape = eqx.field(static=True, default=())
     labels: Labels = eqx.field(static=True, default=Labels())
@@ -85,7 +86,9 @@ class Fit(Regression):
             return self._respond(self.spline(x, derivative), scale, None)
 
         def eta(order: int) -> Array:
-            return self._respond(self.spline(x, order), "link", None if order else offset)
+            if order:
+                return self.spline(x, order)
+            return self._respond(self.spline(x, 0), "link", offset)
 
         return self.likelihood.link.mean_derivative(eta, derivative)
 
@@ -121,9 +124,8 @@ class Fit(Regression):
         critical = None
         if kind == "simultaneous" and self.errors is not None:
             grid = fine_grid(self.basis, self.domain)
-            critical = simultaneous_critical(
-                self.errors, grid, level, self._reference_df, max(self.rank, int(self.edf))
-            )
+            rank = max(self.rank, int(self.edf))
+            critical = simultaneous_critical(self.errors, grid, level, self._reference_df, rank)
         lower, upper = self._band(self.spline(x), se, level, kind, weights, critical)
         if "nonnegative" in self.shape and kind != "prediction":
             lower = namespace(lower).maximum(lower, 0)
@@ -150,7 +152,9 @@ class Fit(Regression):
     @property
     def lam(self) -> float:
         """The weight of the penalty; 0 without one."""
-        return 0.0 if self.penalty is None or self.penalty.lam is None else float(self.penalty.lam)
+        if self.penalty is None or self.penalty.lam is None:
+            return 0.0
+        return float(self.penalty.lam)
 
     @property
     def history(self) -> np.ndarray:
@@ -179,13 +183,17 @@ class Fit(Regression):
         assert isinstance(self.errors, FrameErrors)
         ends = np.unique(frame.breaks)
         middles = (ends[1:] + ends[:-1]) / 2
-        slope, se = self.spline(middles, 1), self.se(middles, 1)
-        roots = self.errors.rows_at(middles, 1)
-        change_se = np.where(
-            np.isfinite(se[1:] + se[:-1]), np.linalg.norm(np.diff(roots, axis=0), axis=1), np.inf
-        )
+        slope = self.spline(middles, 1)
+        slope_se = self.se(middles, 1)
+        change_root = np.diff(self.errors.rows_at(middles, 1), axis=0)
+        is_determined = np.isfinite(slope_se[1:] + slope_se[:-1])
+        unit_se = np.where(is_determined, np.linalg.norm(change_root, axis=1), np.inf)
         return Segments(
-            ends, slope, se, np.r_[np.nan, np.diff(slope)], np.r_[np.nan, scaled(change_se, self.sigma)]
+            ends=ends,
+            slope=slope,
+            slope_se=slope_se,
+            change=np.r_[np.nan, np.diff(slope)],
+            change_se=np.r_[np.nan, scaled(unit_se, self.sigma)],
         )
 
     @property
@@ -194,10 +202,13 @@ class Fit(Regression):
         return ["(Intercept)", self.labels.x][:added] + self.basis.column_names(self.labels.x)
 
     def __repr__(self) -> str:
-        parts = [repr(self.basis), *([repr(self.penalty)] if self.penalty else [])]
-        parts += [f"shape={self.shape}"] * bool(self.shape) + [f'family="{self.family}"'] * (
-            not self.likelihood.is_quadratic
-        )
+        parts = [repr(self.basis)]
+        if self.penalty is not None:
+            parts.append(repr(self.penalty))
+        if self.shape:
+            parts.append(f"shape={self.shape}")
+        if not self.likelihood.is_quadratic:
+            parts.append(f'family="{self.family}"')
         return f"Fit({', '.join(parts)}, {self._brief()})"
 
     def _extra(self, name: str, source: str) -> Any:
@@ -213,7 +224,8 @@ class Fit(Regression):
 
     def _se(self, x: Array, order: int) -> Array:
         self._check_errors()
-        return scaled(self.basis.follow(unit_errors, (x,), (self.errors,), order=order), self.sigma)
+        unit_se = self.basis.follow(unit_errors, (x,), (self.errors,), order=order)
+        return scaled(unit_se, self.sigma)
 
     def _coef_rows(self) -> tuple[np.ndarray, np.ndarray]:
         self._check_errors()
@@ -223,13 +235,13 @@ class Fit(Regression):
             )
         if self.estimator == "free knots":
             rows = moving_coef_root(self.basis, self.spline, self.errors, self.extras["knot_root"])
-            return rows, np.full(len(rows), self.errors.null is not None or np.isinf(self.knot_se).any())
-        root, null = self.errors.root, self.errors.null
-        rows = np.asarray(reported_coef(self.basis, self.penalty, root))
-        if null is None:
+            is_undetermined = self.errors.null is not None or np.isinf(self.knot_se).any()
+            return rows, np.full(len(rows), is_undetermined)
+        rows = np.asarray(reported_coef(self.basis, self.penalty, self.errors.root))
+        if self.errors.null is None:
             return rows, np.zeros(len(rows), bool)
-        moved = np.linalg.norm(reported_coef(self.basis, self.penalty, null), axis=1)
-        return rows, moved > NULL_TOLERANCE * np.linalg.norm(rows, axis=1)
+        null = reported_coef(self.basis, self.penalty, self.errors.null)
+        return rows, undetermined_rows(rows, null)
 
 
 def with_offset_noted(fit: Fit) -> Fit:
@@ -240,7 +252,9 @@ def warn_outside(x: Array, domain: Array, name: str) -> None:
     if is_jax(x) or is_traced(domain):
         return
     low, high = domain
-    if np.fmin.reduce(x, None, initial=low) < low or np.fmax.reduce(x, None, initial=high) > high:
+    least = np.fmin.reduce(x, None, initial=low)
+    greatest = np.fmax.reduce(x, None, initial=high)
+    if least < low or greatest > high:
         outside = int(((x < low) | (x > high)).sum())
         warn(
             f"{outside:,} of {name} lie outside {show(domain)}, where the fit extrapolates.",

@@ -8,6 +8,7 @@ import equinox as eqx
 import jax.core
 import numpy as np
 import scipy
+from jaxtyping import Bool, Float
 
 from ..core.scores import Scores
 from ..dispatch import Array, is_traced, namespace
@@ -28,6 +29,9 @@ _NO_TESTS = _NO_ERRORS | {
 }
 Estimator = Literal["plain", "penalised", "shaped", "free knots", "lasso", "loss"]
 
+# Stands for infinite residual degrees of freedom, which SciPy's F distribution does not take.
+NORMAL_DF = 1e9
+
 
 class Regression(Node, kw_only=True):
     """What `Fit` and `AdditiveFit` share.
@@ -40,7 +44,7 @@ class Regression(Node, kw_only=True):
         converged: False if an iterative fit ran out of steps.
     """
 
-    coef: np.ndarray
+    coef: Float[np.ndarray, " p"]
     scores: Scores
     estimator: Estimator = eqx.field(static=True, default="plain")
     family: str = eqx.field(static=True, default="gaussian")
@@ -52,7 +56,7 @@ class Regression(Node, kw_only=True):
         """A name for each coefficient."""
 
     @abstractmethod
-    def _coef_rows(self) -> tuple[np.ndarray, np.ndarray]:
+    def _coef_rows(self) -> tuple[Float[np.ndarray, "p rank"], Bool[np.ndarray, " p"]]:
         """A root of the coefficients' covariance at unit noise, and which of them the data leave open."""
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -128,39 +132,42 @@ class Regression(Node, kw_only=True):
     @property
     def aic(self) -> float:
         """As R's `AIC`, which counts sigma as a parameter. It is infinite for a saturated Gaussian fit."""
-        return self._information(2)
+        return self._information_criterion(2)
 
     @property
     def bic(self) -> float:
         """As R's `BIC`."""
-        return self._information(float(np.log(self.n)))
+        return self._information_criterion(float(np.log(self.n)))
 
     @property
     def gcv(self) -> float:
-        """n * deviance / (n - edf)^2."""
-        return np.inf if self.saturated else self.n * self.deviance / self.df_resid**2
+        """n * deviance / (n - edf)^2, as in Craven and Wahba (1979)."""
+        if self.saturated:
+            return np.inf
+        return self.n * self.deviance / self.df_resid**2
 
     @property
-    def cov(self) -> np.ndarray:
+    def cov(self) -> Float[np.ndarray, "p p"]:
         """The covariance of `coef`; Bayesian under a penalty. Undetermined ones have infinite variance."""
         root, undetermined = self._coef_rows()
         cov = self.sigma**2 * root @ root.T
-        cov[undetermined] = cov[:, undetermined] = np.nan
+        cov[undetermined] = np.nan
+        cov[:, undetermined] = np.nan
         cov[undetermined, undetermined] = np.inf
         return cov
 
     @property
-    def coef_se(self) -> np.ndarray:
+    def coef_se(self) -> Float[np.ndarray, " p"]:
         root, undetermined = self._coef_rows()
         return np.where(undetermined, np.inf, self.sigma * np.linalg.norm(root, axis=1))
 
     @property
-    def t_values(self) -> np.ndarray:
+    def t_values(self) -> Float[np.ndarray, " p"]:
         self._check_tests("t_values and p_values are")
         return self.wald()[0]
 
     @property
-    def p_values(self) -> np.ndarray:
+    def p_values(self) -> Float[np.ndarray, " p"]:
         """Two-sided, for each coefficient being zero."""
         self._check_tests("t_values and p_values are")
         return self.wald()[1]
@@ -181,7 +188,9 @@ class Regression(Node, kw_only=True):
                 "f_statistic needs an estimated scale, a varying y and more than a constant. See anova."
             )
         explained = max(self.scores.null_deviance - self.deviance, 0) / (self.edf - 1)
-        return float(explained / self.sigma**2) if self.sigma else np.inf
+        if not self.sigma:
+            return np.inf
+        return float(explained / self.sigma**2)
 
     @property
     def f_p_value(self) -> float:
@@ -190,7 +199,9 @@ class Regression(Node, kw_only=True):
     @property
     def _reference_df(self) -> float:
         """Of the t distribution that estimates are judged against; a normal one if the scale is known."""
-        return np.inf if self.likelihood.known_scale else self._spare_rows("an interval or a test")
+        if self.likelihood.known_scale:
+            return np.inf
+        return self._spare_rows("an interval or a test")
 
     @property
     def _sums(self) -> Scores:
@@ -207,9 +218,13 @@ class Regression(Node, kw_only=True):
             )
         return self.df_resid
 
-    def _information(self, cost: float) -> float:
+    def _information_criterion(self, cost: float) -> float:
+        """`cost` is that of one parameter."""
         has_scale = not self.likelihood.known_scale
-        return np.inf if has_scale and self.saturated else -2 * self.loglik + cost * (self.edf + has_scale)
+        if has_scale and self.saturated:
+            return np.inf
+        parameters = self.edf + has_scale
+        return -2 * self.loglik + cost * parameters
 
     def _check_tests(self, subject: str) -> None:
         if self.estimator in _NO_TESTS:
@@ -227,7 +242,9 @@ class Regression(Node, kw_only=True):
         with np.errstate(all="ignore"):
             if offset is not None:
                 eta = eta + offset
-            return eta if scale == "link" else self.likelihood.link.inverse(eta)
+            if scale == "link":
+                return eta
+            return self.likelihood.link.inverse(eta)
 
     def _band(
         self, eta: Array, se: Array, level: float, kind: str, weights: Array | None, critical: float | None
@@ -251,7 +268,7 @@ class Regression(Node, kw_only=True):
         return namespace(se, weights).hypot(se, self.sigma / weights**0.5)
 
 
-def refuse_traced(part: Array) -> None:
+def refuse_traced(part: Array | float) -> None:
     """`part` is any array of a fit."""
     if isinstance(part, jax.core.Tracer):
         raise TypeError(
@@ -266,8 +283,8 @@ def t_critical(df: float, level: float) -> float:
 
 def band(center: Array, se: Array, critical: float) -> tuple[Array, Array]:
     with np.errstate(all="ignore"):
-        reach = se * critical
-        return center - reach, center + reach
+        half_width = se * critical
+        return center - half_width, center + half_width
 
 
 def check_interval(level: float, kind: str) -> None:
@@ -277,5 +294,9 @@ def check_interval(level: float, kind: str) -> None:
 
 
 def scheffe(rank: int, df: float, level: float) -> float:
-    """The multiple of the standard error that covers every linear function of the coefficients at once."""
-    return float(np.sqrt(rank * scipy.special.fdtri(rank, min(df, 1e9), level)))
+    """The multiple of the standard error that covers every linear function of the coefficients at once.
+
+    See Scheffé (1953), "A method for judging all contrasts in the analysis of variance".
+    """
+    quantile = scipy.special.fdtri(rank, min(df, NORMAL_DF), level)
+    return float(np.sqrt(rank * quantile))

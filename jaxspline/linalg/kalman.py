@@ -1,5 +1,9 @@
 """The cubic smoothing spline in O(n), as the posterior mean of an integrated Wiener process.
 
+That view is from Wahba (1978), "Improper priors, spline smoothing and the problem of guarding against model
+errors in regression", and its filter from Wecker and Ansley (1983), "The signal extraction approach to
+nonlinear regression and spline smoothing".
+
 Normal equations with a knot at every x have a condition number of n^4. This filter works in a factored form
 whose weights are only ever added, multiplied and divided, so near-ties and any lam are safe, and it starts
 exactly from no knowledge at all.
@@ -14,6 +18,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
 from ..dispatch import Array, kernel, pad
 from ..kernels.bsplines import nonzero
@@ -22,110 +27,125 @@ from ..kernels.bsplines import nonzero
 _FILTERS = 8192
 
 
-class Belief(NamedTuple):
-    """What the rows on one side say of the value f and the slope g at a point.
+class InformationState(NamedTuple):
+    """What the rows on one side say of the value f and the slope g at a point, in factored information form.
 
-    It is the cost `level_weight * (f - lever * g - level)^2 + slope_weight * (g - slope)^2`.
+    It is the cost `level_precision * (f - coupling * g - level)^2 + slope_precision * (g - slope)^2`.
     """
 
-    level_weight: Array
-    lever: Array
+    level_precision: Array
+    coupling: Array
     level: Array
-    slope_weight: Array
+    slope_precision: Array
     slope: Array
 
-    def advance(self, step: Array, lam: Array) -> tuple["Belief", Array]:
-        """The belief `step` further on, and the factor by which the weights' product fell."""
-        drift, arm = step * (1 / lam), self.lever + step / 2
-        kept = 1 / (1 + self.slope_weight * drift)
-        level_kept = 1 / (1 + self.level_weight * drift * (arm**2 * kept + step**2 / 12))
-        level = self.level + arm * self.slope_weight * drift * kept * self.slope
-        moved = Belief(
-            self.level_weight * level_kept, step / 2 + kept * arm, level, self.slope_weight * kept, self.slope
-        )
-        return moved, kept * level_kept
+    @property
+    def information(self) -> tuple[Array, Array, Array]:
+        """The factors of the information matrix, which do not depend on y."""
+        return self.level_precision, self.coupling, self.slope_precision
 
-    def observe(
+    def predict(self, step: Array, lam: Array) -> tuple["InformationState", Array]:
+        """The state `step` further on, and the factor by which the product of the precisions fell."""
+        diffusion = step * (1 / lam)
+        arm = self.coupling + step / 2
+        slope_kept = 1 / (1 + self.slope_precision * diffusion)
+        level_kept = 1 / (1 + self.level_precision * diffusion * (arm**2 * slope_kept + step**2 / 12))
+        predicted = InformationState(
+            level_precision=self.level_precision * level_kept,
+            coupling=step / 2 + slope_kept * arm,
+            level=self.level + arm * self.slope_precision * diffusion * slope_kept * self.slope,
+            slope_precision=self.slope_precision * slope_kept,
+            slope=self.slope,
+        )
+        return predicted, slope_kept * level_kept
+
+    def update(
         self, y: Array, w: Array, of_value: Array | float = 1.0, of_slope: Array | float = 0.0
-    ) -> tuple["Belief", Array]:
-        """The belief after a row `y = of_value * f + of_slope * g`, and what it adds to the least cost."""
-        total = self.level_weight + w * of_value**2
+    ) -> tuple["InformationState", Array]:
+        """The state after a row `y = of_value * f + of_slope * g`, and what it adds to the least cost."""
+        total = self.level_precision + w * of_value**2
         share = w / nonzero(total)
-        miss = y - of_value * self.level
-        level = (self.level_weight * self.level + w * of_value * y) / nonzero(total)
-        lever = (self.lever * self.level_weight - w * of_value * of_slope) / nonzero(total)
+        residual = y - of_value * self.level
+        level = (self.level_precision * self.level + w * of_value * y) / nonzero(total)
+        coupling = (self.coupling * self.level_precision - w * of_value * of_slope) / nonzero(total)
 
         # What the level leaves of the row speaks of the slope.
-        spare = jnp.where(total > 0, self.level_weight * share, w)
-        arm = of_slope + of_value * self.lever
-        surprise = miss - arm * self.slope
-        slope_weight = self.slope_weight + spare * arm**2
-        slope_gain = spare / nonzero(slope_weight)
+        spare = jnp.where(total > 0, self.level_precision * share, w)
+        arm = of_slope + of_value * self.coupling
+        innovation = residual - arm * self.slope
+        slope_precision = self.slope_precision + spare * arm**2
+        slope_gain = spare / nonzero(slope_precision)
         # A weighted mean, since near-ties can leave a huge slope that a correction would have to cancel.
-        slope = (self.slope_weight * self.slope + spare * arm * miss) / nonzero(slope_weight)
-        return Belief(total, lever, level, slope_weight, slope), self.slope_weight * slope_gain * surprise**2
+        slope = (self.slope_precision * self.slope + spare * arm * residual) / nonzero(slope_precision)
+        cost = self.slope_precision * slope_gain * innovation**2
+        return InformationState(total, coupling, level, slope_precision, slope), cost
 
-    def meet(self, other: "Belief") -> "Belief":
-        """Join the beliefs from the left and from the right, whose slope has the opposite sign."""
-        total = self.level_weight + other.level_weight
-        ours, theirs = self.level_weight / total, other.level_weight / total
-        spare, reach = self.level_weight * theirs, self.lever + other.lever
-        slope_weight = self.slope_weight + other.slope_weight + spare * reach**2
-        pull = (
-            self.slope_weight * self.slope
-            - other.slope_weight * other.slope
-            + spare * reach * (other.level - self.level)
+    def combine(self, other: "InformationState") -> "InformationState":
+        """Join the states from the left and from the right, whose slope has the opposite sign."""
+        total = self.level_precision + other.level_precision
+        ours = self.level_precision / total
+        theirs = other.level_precision / total
+        spare = self.level_precision * theirs
+        arm = self.coupling + other.coupling
+        slope_precision = self.slope_precision + other.slope_precision + spare * arm**2
+        weighted_slope = (
+            self.slope_precision * self.slope
+            - other.slope_precision * other.slope
+            + spare * arm * (other.level - self.level)
         )
-        lever, level = ours * self.lever - theirs * other.lever, ours * self.level + theirs * other.level
-        return Belief(total, lever, level, slope_weight, pull / slope_weight)
+        coupling = ours * self.coupling - theirs * other.coupling
+        level = ours * self.level + theirs * other.level
+        return InformationState(total, coupling, level, slope_precision, weighted_slope / slope_precision)
 
 
 class Series(NamedTuple):
     """Distinct x as the step from the one before, with its mean y and total weight. Zeros are padding."""
 
-    step: Array
-    y: Array
-    weight: Array
+    step: Float[Array, "*rows"]
+    y: Float[Array, "*rows"]
+    weight: Float[Array, "*rows"]
 
 
-class _State(NamedTuple):
+class _Vector(NamedTuple):
     """A value and a slope."""
 
     value: Array
     slope: Array
 
-    def advance(self, step: Array) -> "_State":
-        return _State(self.value + step * self.slope, self.slope)
+    def predict(self, step: Array) -> "_Vector":
+        return _Vector(self.value + step * self.slope, self.slope)
 
-    def plus(self, other: "_State", times: Array) -> "_State":
-        return _State(self.value + times * other.value, self.slope + times * other.slope)
+    def plus(self, other: "_Vector", times: Array) -> "_Vector":
+        return _Vector(self.value + times * other.value, self.slope + times * other.slope)
 
 
 class _Covariance(NamedTuple):
-    """Of a `_State`. It carries its determinant, so that no step has to subtract."""
+    """Of a `_Vector`. It carries its determinant, so that no step has to subtract."""
 
     value: Array
     cross: Array
     slope: Array
     det: Array
 
-    def advance(self, step: Array, lam: Array) -> "_Covariance":
-        drift = step * (1 / lam)
-        value = self.value + step * (2 * self.cross + step * (self.slope + drift / 3))
-        cross = self.cross + step * (self.slope + drift / 2)
-        det = self.det + drift * (self.value + step * (self.cross + step * (self.slope / 3 + drift / 12)))
-        return _Covariance(value, cross, self.slope + drift, det)
+    def predict(self, step: Array, lam: Array) -> "_Covariance":
+        diffusion = step * (1 / lam)
+        value = self.value + step * (2 * self.cross + step * (self.slope + diffusion / 3))
+        cross = self.cross + step * (self.slope + diffusion / 2)
+        det = self.det + diffusion * (
+            self.value + step * (self.cross + step * (self.slope / 3 + diffusion / 12))
+        )
+        return _Covariance(value, cross, self.slope + diffusion, det)
 
-    def observe(self, w: Array) -> tuple["_Covariance", Array]:
+    def update(self, w: Array) -> tuple["_Covariance", Array]:
         """The covariance after a row, and the share of the value's variance that is kept."""
         kept = 1 / (1 + w * self.value)
         slope = (self.slope + w * self.det) * kept
         return _Covariance(self.value * kept, self.cross * kept, slope, self.det * kept), kept
 
-    def widened(self, direction: _State, variance: Array) -> "_Covariance":
+    def widened(self, direction: _Vector, variance: Array) -> "_Covariance":
         """With independent noise along one direction."""
-        lever = self.cross / nonzero(self.slope)
-        across = self.slope * (direction.value - lever * direction.slope) ** 2
+        coupling = self.cross / nonzero(self.slope)
+        across = self.slope * (direction.value - coupling * direction.slope) ** 2
         along = self.det / nonzero(self.slope) * direction.slope**2
         return _Covariance(
             self.value + variance * direction.value**2,
@@ -146,40 +166,40 @@ class _Segment(NamedTuple):
         log_det: What they add to the log determinant, when f and g are known.
     """
 
-    offset: _State
-    per_value: _State
-    per_slope: _State
+    offset: _Vector
+    per_value: _Vector
+    per_slope: _Vector
     covariance: _Covariance
-    evidence: Belief
+    evidence: InformationState
     cost: Array
     log_det: Array
 
     @classmethod
     def empty(cls, zero: Array) -> "_Segment":
         return cls(
-            offset=_State(zero, zero),
-            per_value=_State(zero + 1, zero),
-            per_slope=_State(zero, zero + 1),
+            offset=_Vector(zero, zero),
+            per_value=_Vector(zero + 1, zero),
+            per_slope=_Vector(zero, zero + 1),
             covariance=_Covariance(zero, zero, zero, zero),
-            evidence=Belief(zero, zero, zero, zero, zero),
+            evidence=InformationState(zero, zero, zero, zero, zero),
             cost=zero,
             log_det=zero,
         )
 
     def extended(self, row: Series, lam: Array) -> "_Segment":
-        offset = self.offset.advance(row.step)
-        per_value = self.per_value.advance(row.step)
-        per_slope = self.per_slope.advance(row.step)
-        covariance, kept = self.covariance.advance(row.step, lam).observe(row.weight)
-        miss = row.y - offset.value
-        evidence, cost = self.evidence.observe(miss, row.weight * kept, per_value.value, per_slope.value)
-        gain = _State(row.weight * covariance.value, row.weight * covariance.cross)
+        offset = self.offset.predict(row.step)
+        per_value = self.per_value.predict(row.step)
+        per_slope = self.per_slope.predict(row.step)
+        covariance, kept = self.covariance.predict(row.step, lam).update(row.weight)
+        residual = row.y - offset.value
+        evidence, cost = self.evidence.update(residual, row.weight * kept, per_value.value, per_slope.value)
+        gain = _Vector(row.weight * covariance.value, row.weight * covariance.cross)
 
-        def corrected(effect: _State) -> _State:
-            return _State(effect.value * kept, effect.slope - gain.slope * effect.value)
+        def corrected(effect: _Vector) -> _Vector:
+            return _Vector(effect.value * kept, effect.slope - gain.slope * effect.value)
 
         return _Segment(
-            offset=offset.plus(gain, miss),
+            offset=offset.plus(gain, residual),
             per_value=corrected(per_value),
             per_slope=corrected(per_slope),
             covariance=covariance,
@@ -188,42 +208,44 @@ class _Segment(NamedTuple):
             log_det=self.log_det - jnp.log(kept),
         )
 
-    def carry(self, belief: Belief) -> tuple[Belief, Array, Array]:
-        """From the belief before the rows to that after them, with their cost and log determinant."""
+    def carry(self, state: InformationState) -> tuple[InformationState, Array, Array]:
+        """From the state before the rows to that after them, with their cost and log determinant."""
         evidence = self.evidence
-        belief, level_cost = belief.observe(evidence.level, evidence.level_weight, 1.0, -evidence.lever)
-        belief, slope_cost = belief.observe(evidence.slope, evidence.slope_weight, 0.0, 1.0)
+        state, level_cost = state.update(evidence.level, evidence.level_precision, 1.0, -evidence.coupling)
+        state, slope_cost = state.update(evidence.slope, evidence.slope_precision, 0.0, 1.0)
 
         # The level and the slope are independent, and each moves the last state along one direction.
-        per_slope = self.per_slope.plus(self.per_value, belief.lever)
-        mean = self.offset.plus(self.per_value, belief.level).plus(per_slope, belief.slope)
-        covariance = self.covariance.widened(per_slope, 1 / belief.slope_weight)
-        covariance = covariance.widened(self.per_value, 1 / belief.level_weight)
+        per_slope = self.per_slope.plus(self.per_value, state.coupling)
+        mean = self.offset.plus(self.per_value, state.level).plus(per_slope, state.slope)
+        covariance = self.covariance.widened(per_slope, 1 / state.slope_precision)
+        covariance = covariance.widened(self.per_value, 1 / state.level_precision)
 
-        lever = covariance.cross / covariance.slope
-        level = mean.value - lever * mean.slope
-        after = Belief(covariance.slope / covariance.det, lever, level, 1 / covariance.slope, mean.slope)
-        log_det = jnp.log(belief.level_weight * belief.slope_weight * covariance.det)
+        coupling = covariance.cross / covariance.slope
+        level = mean.value - coupling * mean.slope
+        after = InformationState(
+            covariance.slope / covariance.det, coupling, level, 1 / covariance.slope, mean.slope
+        )
+        log_det = jnp.log(state.level_precision * state.slope_precision * covariance.det)
         return after, self.cost + level_cost + slope_cost, self.log_det + log_det
 
 
 @kernel
-def beliefs(series: Series, lam: Array) -> Array:
-    """The `Belief` at each x, from that row and those before it, as one row of five."""
+def filtered_states(series: Series, lam: Float[Array, ""]) -> Float[Array, "rows 5"]:
+    """The `InformationState` at each x, from that row and those before it, as one row of five."""
 
-    def update(belief: Belief, row: Series) -> tuple[Belief, jax.Array]:
-        belief, _ = belief.advance(row.step, lam)
-        belief, _ = belief.observe(row.y, row.weight)
-        return belief, jnp.stack(belief, axis=-1)
+    def take_row(state: InformationState, row: Series) -> tuple[InformationState, jax.Array]:
+        state, _ = state.predict(row.step, lam)
+        state, _ = state.update(row.y, row.weight)
+        return state, jnp.stack(state, axis=-1)
 
     rows = _in_segments(series, _FILTERS)
     starts, _, _ = _filter(rows, lam)
-    _, states = jax.lax.scan(update, starts, rows)
+    _, states = jax.lax.scan(take_row, starts, rows)
     return states.swapaxes(0, 1).reshape(-1, len(starts))[: len(series.y)]
 
 
 @kernel
-def criteria(series: Series, log_lams: Array, *, by: str) -> Array:
+def criteria(series: Series, log_lams: Float[Array, " lams"], *, by: str) -> Float[Array, "2 lams"]:
     """For REML, the least cost and a log determinant at each lam. Otherwise, the RSS and the edf."""
     rows = _in_segments(series, _FILTERS // len(log_lams))
 
@@ -233,8 +255,8 @@ def criteria(series: Series, log_lams: Array, *, by: str) -> Array:
     if by == "reml":
         return jnp.stack(totals(log_lams))
     # Both are derivatives in log lam, so no backward pass is needed.
-    (cost, _), (penalty, slope) = jax.jvp(totals, (log_lams,), (jnp.ones_like(log_lams),))
-    return jnp.stack([cost - penalty, 2 - slope])
+    (cost, _), (penalty, log_det_slope) = jax.jvp(totals, (log_lams,), (jnp.ones_like(log_lams),))
+    return jnp.stack([cost - penalty, 2 - log_det_slope])
 
 
 def _in_segments(series: Series, most: int) -> Series:
@@ -245,20 +267,22 @@ def _in_segments(series: Series, most: int) -> Series:
     return Series(*(pad(column, count * length).reshape(count, length).T for column in series))
 
 
-def _filter(rows: Series, lam: Array) -> tuple[Belief, Array, Array]:
-    """The belief before each segment, the least cost and the log determinant, for each lam."""
+def _filter(rows: Series, lam: Array) -> tuple[InformationState, Array, Array]:
+    """The state before each segment, the least cost and the log determinant, for each lam."""
     shape = (*jnp.shape(lam), rows.y.shape[1])
 
     def extend(segments: _Segment, row: Series) -> tuple[_Segment, None]:
         row = Series(*(jnp.broadcast_to(column, shape) for column in row))
         return segments.extended(row, lam[..., None]), None
 
-    def join(belief: Belief, segment: _Segment) -> tuple[Belief, tuple[Belief, Array, Array]]:
-        after, cost, log_det = segment.carry(belief)
-        return after, (belief, cost, log_det)
+    def join(
+        state: InformationState, segment: _Segment
+    ) -> tuple[InformationState, tuple[InformationState, Array, Array]]:
+        after, cost, log_det = segment.carry(state)
+        return after, (state, cost, log_det)
 
     segments, _ = jax.lax.scan(extend, _Segment.empty(jnp.zeros(shape, lam.dtype)), rows)
     segments = jax.tree.map(jnp.transpose, segments)
-    ignorance = _Segment.empty(jnp.zeros_like(lam)).evidence
-    last, (starts, costs, log_dets) = jax.lax.scan(join, ignorance, segments)
-    return starts, costs.sum(0), log_dets.sum(0) + jnp.log(last.level_weight * last.slope_weight)
+    diffuse = _Segment.empty(jnp.zeros_like(lam)).evidence
+    last, (starts, costs, log_dets) = jax.lax.scan(join, diffuse, segments)
+    return starts, costs.sum(0), log_dets.sum(0) + jnp.log(last.level_precision * last.slope_precision)

@@ -16,13 +16,13 @@ from ..core.covariance import Errors, FrameErrors
 from ..core.curve import Curve
 from ..core.lasso import Path
 from ..core.scores import Scores
+from ..core.state_space import SmootherErrors
 from ..core.status import Status
 from ..fitting.additive_result import AdditiveFit
 from ..fitting.effects import Effect
 from ..fitting.many_batches import Member, Stack, band_of
 from ..fitting.many_result import Fits
 from ..fitting.result import Fit
-from ..fitting.smoothing_spline import SmootherErrors
 from ..fitting.statistics import Regression
 from ..inputs import Labels
 from ..model.likelihoods import FAMILIES
@@ -255,11 +255,11 @@ def _covariance_record(fit: Fit) -> Fields | None:
     assert isinstance(errors, SmootherErrors)
     return {
         "kind": "state_space",
-        "knots": np.asarray(errors.at),
-        "forward": np.asarray(errors.before),
-        "backward": np.asarray(errors.after),
+        "knots": np.asarray(errors.knots),
+        "forward": np.asarray(errors.forward),
+        "backward": np.asarray(errors.backward),
         "lam": float(errors.lam),
-        "weight_scale": float(errors.typical),
+        "weight_scale": float(errors.weight_scale),
     }
 
 
@@ -268,11 +268,11 @@ def _read_covariance(record: Record, basis: Basis) -> Errors:
         return _read_root(record, basis)
     count = len(np.asarray(basis.knots)) + 2
     return SmootherErrors(
-        at=record.array("knots", count),
-        before=record.array("forward", 3, count),
-        after=record.array("backward", 3, count),
+        knots=record.array("knots", count),
+        forward=record.array("forward", 3, count),
+        backward=record.array("backward", 3, count),
         lam=np.asarray(record.number("lam")),
-        typical=np.asarray(record.number("weight_scale")),
+        weight_scale=np.asarray(record.number("weight_scale")),
     )
 
 
