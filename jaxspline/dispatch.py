@@ -15,6 +15,7 @@ import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import set_current_trace, take_current_trace
+from jax.typing import DTypeLike
 
 from .threads import blas_threads_for, in_new_thread
 
@@ -22,7 +23,10 @@ Array: TypeAlias = jax.Array | np.ndarray
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# Past this size of a leaf, copying and hashing it would cost what the cache saves.
 _REMEMBERED_BYTES = 2**18
+_REMEMBERED_RESULTS = 32
+_LEAST_BUCKET = 32
 
 
 def is_jax(tree: Any) -> bool:
@@ -49,9 +53,11 @@ def constant(tree: T) -> T:
     """The same values, which gradients do not pass through."""
     if type(tree) is np.ndarray or not is_jax(tree):
         return tree
-    return jax.tree.map(
-        lambda leaf: jax.lax.stop_gradient(leaf) if isinstance(leaf, jax.Array) else leaf, tree
-    )
+    return jax.tree.map(_stop_gradient, tree)
+
+
+def _stop_gradient(leaf: T) -> T:
+    return jax.lax.stop_gradient(leaf) if isinstance(leaf, jax.Array) else leaf
 
 
 def _current_trace() -> Any:
@@ -130,7 +136,7 @@ def remembered(function: Callable[..., T]) -> Callable[..., T]:
     They are found by the tree's contents, so changing an array in place cannot leave a stale one.
     """
 
-    @lru_cache(32)
+    @lru_cache(_REMEMBERED_RESULTS)
     def from_contents(structure: Any, contents: tuple[Any, ...], *static: Hashable) -> T:
         leaves = [np.frombuffer(data).reshape(shape) for data, shape in contents]
         return function(jax.tree.unflatten(structure, leaves), *static)
@@ -138,14 +144,16 @@ def remembered(function: Callable[..., T]) -> Callable[..., T]:
     @wraps(function)
     def call(tree: Any, *static: Hashable) -> T:
         leaves, structure = jax.tree.flatten(tree)
-        if not all(
-            type(leaf) is np.ndarray and leaf.nbytes <= _REMEMBERED_BYTES and leaf.dtype == float
-            for leaf in leaves
-        ):
+        if not all(map(_is_small_on_host, leaves)):
             return function(tree, *static)
-        return from_contents(structure, tuple((leaf.tobytes(), leaf.shape) for leaf in leaves), *static)
+        contents = tuple((leaf.tobytes(), leaf.shape) for leaf in leaves)
+        return from_contents(structure, contents, *static)
 
     return call
+
+
+def _is_small_on_host(leaf: object) -> bool:
+    return type(leaf) is np.ndarray and leaf.nbytes <= _REMEMBERED_BYTES and leaf.dtype == float
 
 
 def follow_data(
@@ -156,7 +164,8 @@ def follow_data(
     `check` may refuse the dtype that the parameters are about to be narrowed to.
     """
     if not is_jax(data) and not is_traced(parameters):
-        return function(*data, *jax.tree.map(lambda leaf: np.asarray(leaf, float), parameters), **static)
+        parameters = jax.tree.map(lambda leaf: np.asarray(leaf, float), parameters)
+        return function(*data, *parameters, **static)
     leaders = jax.tree.leaves(data if is_jax(data) else parameters)
     dtypes = [jax.dtypes.canonicalize_dtype(leaf.dtype) for leaf in leaders if isinstance(leaf, jax.Array)]
     with jax.numpy_dtype_promotion("standard"):
@@ -164,11 +173,14 @@ def follow_data(
         # Half precision cannot place x among knots, so it is only a format for what goes in and out.
         working = jnp.promote_types(wanted, jnp.float32)
     check(working)
-    result = jitted(function, tuple(static))(*cast((*data, *parameters), working), **static)
-    return result.astype(wanted) if isinstance(result, jax.Array) else result  # pyright: ignore[reportReturnType]
+    arguments = cast((*data, *parameters), working)
+    result = jitted(function, tuple(static))(*arguments, **static)
+    if isinstance(result, jax.Array):
+        return result.astype(wanted)  # pyright: ignore[reportReturnType]
+    return result
 
 
-def cast(tree: T, dtype: Any) -> T:
+def cast(tree: T, dtype: DTypeLike) -> T:
     def one(leaf: Any) -> Array:
         return leaf.astype(dtype) if isinstance(leaf, jax.Array) else np.asarray(leaf, dtype)
 
@@ -176,9 +188,12 @@ def cast(tree: T, dtype: Any) -> T:
 
 
 def bucket(size: int) -> int:
-    """The next of a few fixed sizes, so that a new count of knots seldom compiles anything."""
-    power = max(32, 1 << (size - 1).bit_length())
-    return 3 * power // 4 if power > 32 and size <= 3 * power // 4 else power
+    """The next of 32, 48, 64, 96, 128, ..., so that a new count of knots seldom compiles anything."""
+    if size <= _LEAST_BUCKET:
+        return _LEAST_BUCKET
+    power = 1 << (size - 1).bit_length()
+    halfway = 3 * power // 4
+    return halfway if size <= halfway else power
 
 
 def pad(array: Any, *sizes: int | None, fill: float = 0) -> Any:
@@ -186,9 +201,8 @@ def pad(array: Any, *sizes: int | None, fill: float = 0) -> Any:
     shape = tuple(size or old for size, old in zip(sizes, array.shape, strict=False))
     shape += array.shape[len(sizes) :]
     if isinstance(array, jax.Array):
-        return jnp.pad(
-            array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)], constant_values=fill
-        )
+        widths = [(0, new - old) for new, old in zip(shape, array.shape, strict=True)]
+        return jnp.pad(array, widths, constant_values=fill)
     padded = np.full(shape, fill, array.dtype)
     padded[tuple(map(slice, array.shape))] = array
     return padded
@@ -208,4 +222,8 @@ def layout(tree: Any) -> Hashable:
 def stack(trees: Sequence[T]) -> T:
     """One tree whose arrays have a new first axis. Other leaves must be the same in all."""
     join = jnp.stack if is_jax(trees[0]) else np.array
-    return jax.tree.map(lambda *leaves: join(leaves) if hasattr(leaves[0], "shape") else leaves[0], *trees)
+
+    def stacked(*leaves: Any) -> Any:
+        return join(leaves) if hasattr(leaves[0], "shape") else leaves[0]
+
+    return jax.tree.map(stacked, *trees)

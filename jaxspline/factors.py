@@ -79,7 +79,9 @@ def plain(label: Any) -> Level:
         label = label.value
     if isinstance(label, float) and label.is_integer():
         return int(label)
-    return label if isinstance(label, str | int | float) else str(label)
+    if isinstance(label, str | int | float):
+        return label
+    return str(label)
 
 
 def listed(names: Iterable[object]) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float
 from numpy.typing import DTypeLike
 
 from .columns import Column, as_numbers, as_vector, check_aligned, check_lengths, described, read, snap
@@ -16,6 +17,8 @@ from .factors import read_response
 
 # A column whose floats can take fewer values than this over its range has lost digits that matter.
 _FEWEST_STEPS = 1000
+# A long list of plain numbers is slow to flatten, and only its head could plausibly be traced.
+_TRACED_HEAD = 100
 
 
 def as_parameter(argument: str, data: Any) -> Array:
@@ -31,10 +34,10 @@ def as_parameter(argument: str, data: Any) -> Array:
 
 def as_positive(argument: str, data: Any, *, or_zero: bool = False) -> Array:
     value = as_parameter(argument, data)
-    if value.ndim or (not is_traced(value) and (value < 0 or (value == 0 and not or_zero))):
-        raise ValueError(
-            f"{argument} must be one number, {'0 or more' if or_zero else 'above 0'}; got {data}."
-        )
+    is_allowed = not value.ndim and (is_traced(value) or value > 0 or (or_zero and value == 0))
+    if not is_allowed:
+        bound = "0 or more" if or_zero else "above 0"
+        raise ValueError(f"{argument} must be one number, {bound}; got {data}.")
     return value
 
 
@@ -55,8 +58,8 @@ def check_choice(argument: str, value: Any, choices: Collection[Any]) -> None:
 
 
 def refuse_tracers(door: str, pure: str, *arguments: Any) -> None:
-    # A long list of plain numbers is slow to flatten, and only its head could plausibly be traced.
-    if is_traced([item[:100] if isinstance(item, list | tuple) else item for item in arguments]):
+    heads = [item[:_TRACED_HEAD] if isinstance(item, list | tuple) else item for item in arguments]
+    if is_traced(heads):
         raise TypeError(f"{door} checks concrete data, so it cannot run under jit, vmap or grad. Use {pure}.")
 
 
@@ -76,14 +79,14 @@ class Rows(NamedTuple):
     """
 
     x: Any
-    y: Array
-    weights: Array | None
-    offset: Array | None
-    extent: np.ndarray
+    y: Float[Array, " n"]
+    weights: Float[Array, " n"] | None
+    offset: Float[Array, " n"] | None
+    extent: Float[np.ndarray, " 2"]
     labels: Labels
-    kept: Array | None = None
+    kept: Bool[Array, " given"] | None = None
 
-    def where(self, mask: np.ndarray) -> "Rows":
+    def where(self, mask: Bool[np.ndarray, " n"]) -> "Rows":
         """Some of the rows. On a device the others stay, with zero weight, so that no shape changes."""
         if is_jax(self.y):
             with double_precision():
@@ -108,12 +111,11 @@ def check_rows(
     response = read_response("y", y, is_binary=is_binary)
     columns = {"x": snap(predictor, boundary), "y": response.values}
     columns, kept = check_columns(columns | read_given(weights=weights, offset=offset), missing)
-    extent = extent_of(columns["x"], columns.get("weights"))
+    weights = columns.get("weights")
+    extent = extent_of(columns["x"], weights)
     check_spread(described("x", predictor.name), extent, predictor.stored_as)
     labels = Labels(predictor.name or "x", response.name or "y", predictor.dates)
-    return Rows(
-        columns["x"], columns["y"], columns.get("weights"), columns.get("offset"), extent, labels, kept
-    )
+    return Rows(columns["x"], columns["y"], weights, columns.get("offset"), extent, labels, kept)
 
 
 def check_predictor(x: Any) -> tuple[Column, np.ndarray]:
@@ -142,31 +144,39 @@ def check_columns(columns: dict[str, Array], missing: str) -> tuple[dict[str, Ar
     with double_precision(), np.errstate(invalid="ignore", over="ignore"):
         columns = {name: xp.asarray(automatic(values)) for name, values in columns.items()}
         weights = columns.get("weights")
-        if all(xp.isfinite(values.sum()) for values in columns.values()) and (
-            weights is None or weights.min() > 0
-        ):
+        are_finite = all(xp.isfinite(values.sum()) for values in columns.values())
+        if are_finite and (weights is None or weights.min() > 0):
             return columns, None
-        kept = xp.full_like(columns[first], True, dtype=bool) if weights is None else weights != 0
-        if missing == "drop":
-            for values in columns.values():
-                kept &= ~xp.isnan(values)
-        for name, values in columns.items():
-            refuse_rows(
-                name, kept & xp.isnan(values), "NaN or missing", 'Fill them in, or pass missing="drop".'
-            )
-            refuse_rows(name, kept & xp.isinf(values), "infinite", "Remove those rows.")
-        if weights is not None:
-            refuse_rows("weights", kept & (weights < 0), "negative", "Weights must be 0 or more.")
-        if not kept.any():
-            raise ValueError("There are no rows to fit: each one is missing a value or has zero weight.")
+        kept = _kept_rows(columns, missing)
         if xp is np:
             return {name: values[kept] for name, values in columns.items()}, kept
         columns = {name: jnp.where(kept, values, 0) for name, values in columns.items()}
         return {"weights": kept.astype(jnp.float32)} | columns, None
 
 
-def refuse_rows(argument: str, bad: Array, fault: str, remedy: str) -> None:
-    if count := int(bad.sum()):
+def _kept_rows(columns: dict[str, Array], missing: str) -> Bool[Array, " n"]:
+    """Those of some weight and, if `missing` is "drop", with no NaN. Any other fault in them is refused."""
+    xp = namespace(columns)
+    weights = columns.get("weights")
+    kept = xp.full_like(next(iter(columns.values())), True, dtype=bool)
+    if weights is not None:
+        kept &= weights != 0
+    if missing == "drop":
+        for values in columns.values():
+            kept &= ~xp.isnan(values)
+    for name, values in columns.items():
+        refuse_rows(name, kept & xp.isnan(values), "NaN or missing", 'Fill them in, or pass missing="drop".')
+        refuse_rows(name, kept & xp.isinf(values), "infinite", "Remove those rows.")
+    if weights is not None:
+        refuse_rows("weights", kept & (weights < 0), "negative", "Weights must be 0 or more.")
+    if not kept.any():
+        raise ValueError("There are no rows to fit: each one is missing a value or has zero weight.")
+    return kept
+
+
+def refuse_rows(argument: str, bad: Bool[Array, " n"], fault: str, remedy: str) -> None:
+    count = int(bad.sum())
+    if count:
         rows = "1 row" if count == 1 else f"{count:,} rows"
         raise ValueError(f"{argument} is {fault} in {rows}, first in row {int(bad.argmax())}. {remedy}")
 
@@ -180,17 +190,22 @@ def extent_of(x: Any, weights: Array | None = None) -> np.ndarray:
         return to_host(jitted(live_extent)(x, weights)).astype(float)
 
 
-def live_extent(x: Array, weights: Array | None) -> Array:
+def live_extent(x: Float[Array, " n"], weights: Float[Array, " n"] | None) -> Float[Array, " 2"]:
     """The least and the greatest x among rows of positive weight."""
     xp = namespace(x, weights)
-    x, live = x * 1.0, True if weights is None else weights > 0
-    return xp.stack([xp.min(x, where=live, initial=np.inf), xp.max(x, where=live, initial=-np.inf)])
+    # Whole numbers become floats, which can start from infinity.
+    x = x * 1.0
+    live = True if weights is None else weights > 0
+    least = xp.min(x, where=live, initial=np.inf)
+    greatest = xp.max(x, where=live, initial=-np.inf)
+    return xp.stack([least, greatest])
 
 
 def check_spread(argument: str, extent: np.ndarray, stored_as: DTypeLike) -> None:
     low, high = extent
-    step = float(jnp.finfo(stored_as).eps) * max(abs(low), abs(high))
-    if 0 < high - low < _FEWEST_STEPS * step and jnp.finfo(stored_as).bits >= 32:
+    precision = jnp.finfo(stored_as)
+    step = float(precision.eps) * max(abs(low), abs(high))
+    if 0 < high - low < _FEWEST_STEPS * step and precision.bits >= 32:
         warn(
             f"{argument} is stored as {np.dtype(stored_as)}, which holds only about "
             f"{(high - low) / step:.0f} steps between {low:.17g} and {high:.17g}. "

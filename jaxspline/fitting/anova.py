@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import scipy
+from jaxtyping import Float
 
 from ..bases._frames import apply
 from ..bases._spline import fine_grid
@@ -12,6 +13,13 @@ from ..kernels.rows import map_rows
 from ..model.likelihoods import FAMILIES
 from .result import Fit
 from .summary import Text, p_value, table
+
+# Fits to the same rows agree on the null deviance to within this share.
+_SAME_DATA_TOLERANCE = 1e-8
+# A column that peaks at 1 lies in another basis's span if it can be matched to within this.
+_NESTED_TOLERANCE = 1e-7
+# A column that is zero on the whole grid is still divided by its peak.
+_LEAST_PEAK = 1e-300
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,15 +30,15 @@ class Anova:
     chi-squared, and `f` is the change in deviance for each degree of freedom.
     """
 
-    df_resid: np.ndarray
-    rss: np.ndarray
-    f: np.ndarray
-    p: np.ndarray
+    df_resid: Float[np.ndarray, " fits"]
+    rss: Float[np.ndarray, " fits"]
+    f: Float[np.ndarray, " fits"]
+    p: Float[np.ndarray, " fits"]
     family: str = "gaussian"
 
     def summary(self) -> Text:
         sums = (self.df_resid, self.rss)
-        changes = [-np.diff(column, prepend=np.nan) for column in sums]
+        changes = [_drops(column) for column in sums]
         if FAMILIES[self.family].is_quadratic:
             headings = ["Res.Df", "RSS", "Df", "Sum of Sq"]
         else:
@@ -61,8 +69,7 @@ def anova(*fits: Fit) -> Anova:
     for fit in fits:
         fit._check_tests("anova is")
     for number, (first, second) in enumerate(pairwise(fits), 1):
-        same_total = np.isclose(first.scores.null_deviance, second.scores.null_deviance, rtol=1e-8, atol=0)
-        if first.n != second.n or first.family != second.family or not same_total:
+        if not _have_same_data(first, second):
             raise ValueError(
                 f"Fits {number} and {number + 1} differ in their rows, y, weights or family. Fit the same "
                 "data."
@@ -72,10 +79,13 @@ def anova(*fits: Fit) -> Anova:
                 f"Fits {number} and {number + 1} are not nested: {first.basis!r} and {second.basis!r}. Give "
                 "the larger all the knots of the smaller, or compare them by aic or cross_validate."
             )
-    df_resid, rss = np.array([(fit.df_resid, fit.deviance) for fit in fits]).T
-    largest, df = fits[df_resid.argmin()], -np.diff(df_resid, prepend=np.nan)
+    df_resid = np.array([fit.df_resid for fit in fits])
+    rss = np.array([fit.deviance for fit in fits])
+    largest = fits[df_resid.argmin()]
+    df = _drops(df_resid)
     with np.errstate(divide="ignore", invalid="ignore"):
-        f = np.where(df != 0, np.maximum(-np.diff(rss, prepend=np.nan) / df, 0) / largest.sigma**2, np.nan)
+        mean_square = np.maximum(_drops(rss) / df, 0)
+        f = np.where(df != 0, mean_square / largest.sigma**2, np.nan)
     if largest.likelihood.known_scale:
         p = scipy.special.chdtrc(abs(df), f * abs(df))
     else:
@@ -83,17 +93,34 @@ def anova(*fits: Fit) -> Anova:
     return Anova(df_resid, rss, f, p, largest.family)
 
 
+def _drops(column: np.ndarray) -> np.ndarray:
+    """How far each entry is below the one before."""
+    return -np.diff(column, prepend=np.nan)
+
+
+def _have_same_data(first: Fit, second: Fit) -> bool:
+    if first.n != second.n or first.family != second.family:
+        return False
+    totals = (first.scores.null_deviance, second.scores.null_deviance)
+    return bool(np.isclose(*totals, rtol=_SAME_DATA_TOLERANCE, atol=0))
+
+
 def _is_nested(small: Fit, large: Fit) -> bool:
     domains = [fit.domain for fit in (small, large) if not fit.basis.periodic] or [small.domain, large.domain]
     extent = np.array([np.min(domains), np.max(domains)])
     grid = np.unique(np.concatenate([fine_grid(fit.basis, extent) for fit in (small, large)]))
-    inner, outer = (_model_matrix(fit, grid) for fit in (small, large))
-    return bool(abs(inner - outer @ np.linalg.lstsq(outer, inner)[0]).max() < 1e-7)
+    inner = _model_matrix(small, grid)
+    outer = _model_matrix(large, grid)
+    projected = outer @ np.linalg.lstsq(outer, inner)[0]
+    return bool(abs(inner - projected).max() < _NESTED_TOLERANCE)
 
 
-def _model_matrix(fit: Fit, x: np.ndarray) -> np.ndarray:
+def _model_matrix(fit: Fit, x: Float[np.ndarray, " n"]) -> Float[np.ndarray, "n p"]:
+    """With each column scaled to peak at 1."""
     frame = fit.basis.frame()
-    span = frame.subspace()
-    span = np.eye(frame.size) if span is None else span
-    matrix = np.nan_to_num(map_rows(apply, frame.curves(span, 0, len(x)), x, span.shape[1:]))
-    return matrix / np.maximum(abs(matrix).max(0), 1e-300)
+    subspace = frame.subspace()
+    if subspace is None:
+        subspace = np.eye(frame.size)
+    columns = frame.curves(subspace, 0, len(x))
+    matrix = np.nan_to_num(map_rows(apply, columns, x, subspace.shape[1:]))
+    return matrix / np.maximum(abs(matrix).max(0), _LEAST_PEAK)

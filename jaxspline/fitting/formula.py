@@ -1,12 +1,12 @@
 """From the `data`, `y` and `terms` of `fit_additive` to checked rows and placed blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from ..bases import Basis
 from ..bases._sample import Sample
 from ..columns import spells_number, unwrap
 from ..dispatch import Array, double_precision, is_jax, namespace
@@ -102,20 +102,25 @@ def _argument(key: Key) -> str:
     return f"factor {key.name!r}" if key.is_factor else f"column {key.name!r}"
 
 
-def _without_unused_levels(data: Encoded, weights: Any) -> Encoded:
-    columns, levels = list(data.columns), list(data.levels)
+def _without_unused_levels(data: Encoded, weights: Array | None) -> Encoded:
+    columns = list(data.columns)
+    levels = list(data.levels)
+    xp = namespace(columns)
     with double_precision():
         for index, names in enumerate(data.levels):
-            if names is not None:
-                xp, codes = namespace(columns), columns[index].astype(int)
-                used = np.asarray(xp.bincount(codes, weights, minlength=len(names))) > 0
-                columns[index] = xp.asarray(np.maximum(used.cumsum() - 1.0, 0))[codes]
-                levels[index] = tuple(name for name, is_used in zip(names, used, strict=True) if is_used)
+            if names is None:
+                continue
+            codes = columns[index].astype(int)
+            used = np.asarray(xp.bincount(codes, weights, minlength=len(names))) > 0
+            new_codes = np.maximum(used.cumsum() - 1.0, 0)
+            columns[index] = xp.asarray(new_codes)[codes]
+            levels[index] = tuple(compress(names, used))
     return replace(data, columns=tuple(columns), levels=tuple(levels))
 
 
-def samples_of(rows: Rows) -> dict[Any, Sample]:
-    data: Any = rows.x
+def samples_of(rows: Rows) -> dict[Name, Sample]:
+    data = rows.x
+    assert isinstance(data, Encoded)
     return {
         key.name: Sample(values, extent_of(values, rows.weights), f"column {key.name!r}", rows.weights)
         for key, values in zip(data.keys, data.columns, strict=True)
@@ -123,10 +128,10 @@ def samples_of(rows: Rows) -> dict[Any, Sample]:
     }
 
 
-def place_sized(block: Block, samples: dict[Any, Sample]) -> Block:
+def place_sized(block: Block, samples: Mapping[Name, Sample]) -> Block:
     """With the knots of every basis that has a size."""
-    pairs = zip(block.bases, block.inputs, strict=True)
-    bases: tuple[Basis, ...] = tuple(
-        basis if is_unsized(basis) else basis.place_on(samples[name]) for basis, name in pairs
-    )
-    return replace(block, bases=bases)
+    bases = list(block.bases)
+    for margin, name in enumerate(block.inputs):
+        if not is_unsized(bases[margin]):
+            bases[margin] = bases[margin].place_on(samples[name])
+    return replace(block, bases=tuple(bases))

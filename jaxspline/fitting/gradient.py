@@ -173,8 +173,8 @@ class Trainer(NamedTuple):
         pilot = pilot_for(rows, self.loss, start, level, spread, noise, self.cold)
         assert not isinstance(penalty, Lasso)
         if penalty is not None and penalty.lam is None:
-            penalty = penalty.at(solution.lam.sum() * pilot.stiffness)
-        as_squares = None if penalty is None else penalty.at(lam_of(penalty) / pilot.stiffness)
+            penalty = penalty.at(solution.lam.sum() * pilot.curvature)
+        as_squares = None if penalty is None else penalty.at(lam_of(penalty) / pilot.curvature)
         mixing = mixing_for(basis, sums, as_squares, shape, pilot.spread)
         flat = np.ptp(pilot.coef[one]) == 0 and self.cold
         with double_precision():
@@ -187,7 +187,7 @@ class Trainer(NamedTuple):
             data: Any = sums if by_moments else _columns(data_rows, size)
             if not (by_moments or self.free_knots or batch_size):
                 data = by_span(basis, *data)
-        unit = np.asarray(weight * pilot.stiffness * pilot.spread**2)
+        unit = np.asarray(weight * pilot.curvature * pilot.spread**2)
         loss = self._trained_loss(pilot, fences, rounded=self.optimizer is None and not batch_size)
         relative_noise = np.asarray(pilot.noise / pilot.spread)
         count = np.asarray(len(rows.x))

@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int, PyTree
 
 from ..bases import Basis
 from ..bases._frames import BSplineFrame, apply
@@ -18,6 +19,10 @@ from ..model.losses import Fenced, Loss, RoundedQuantile
 from ..model.penalties import Ridge, Smooth, lam_of, penalty_root
 from ..nn import TrainableSpline
 from ..trees import Node, replace
+
+# Blocks hold about a quarter of an average span's rows, so that padding wastes little, and at most 2^8.
+_BLOCKS_A_SPAN = 4
+_MOST_BLOCK_BITS = 8
 
 
 class Objective(Node):
@@ -31,11 +36,11 @@ class Objective(Node):
     """
 
     data: RowSums | tuple[Any, Array, Array]
-    rows: Array
+    rows: Int[Array, ""]
     loss: Loss
     penalty: Smooth | Ridge | None
-    unit: Array
-    noise: Array
+    unit: Float[Array, ""]
+    noise: Float[Array, ""]
     key: Array
     batch_size: int | None = eqx.field(static=True)
 
@@ -43,28 +48,34 @@ class Objective(Node):
         if isinstance(self.data, RowSums):
             coef = layer.frame_coef() - self.data.level * layer.basis.frame().one
             return self._penalised(layer, self.data.equations.shifted(coef).deviance)
-        if isinstance(self.data[0], tuple):
+        x, y, w = self.data
+        if isinstance(x, tuple):
             curve = jax.tree_util.Partial(_on_blocks, layer.frame_coef())
         else:
-            curve = layer.spline.evaluator(0, len(self.data[1]))
+            curve = layer.spline.evaluator(0, len(y))
         trained, fixed = eqx.partition(curve, eqx.is_inexact_array)
         held, fixed = jax.lax.stop_gradient((trained, fixed))
 
         # Each chunk is differentiated while it is in cache, so the backward pass stores nothing a row.
-        def chunk(held: Any, _: Array, y: Array, w: Array, x: Any) -> Any:
-            return jax.value_and_grad(
-                lambda at: weighted_loss(self.loss, eqx.combine(at, fixed)(x).ravel(), y.ravel(), w.ravel())
-            )(held)
+        def chunk(held: PyTree, _: Array, y: Array, w: Array, x: PyTree) -> tuple[Array, PyTree]:
+            def chunk_loss(trained: PyTree) -> Array:
+                prediction = eqx.combine(trained, fixed)(x)
+                return weighted_loss(self.loss, prediction.ravel(), y.ravel(), w.ravel())
 
-        total, slopes = sum_rows(chunk, held, (*self.data[1:], self.data[0]), width=4 * self.data[1][0].size)
-        # Each change is zero, or NaN in the padding of the search.
-        changes = jax.tree.map(lambda slope, new, old: jnp.nansum(slope * (new - old)), slopes, trained, held)
+            return jax.value_and_grad(chunk_loss)(held)
+
+        total, gradient = sum_rows(chunk, held, (y, w, x), width=4 * y[0].size)
+        # These terms carry the gradient. Each change is zero, or NaN in the padding of the search.
+        changes = jax.tree.map(
+            lambda slope, new, old: jnp.nansum(slope * (new - old)), gradient, trained, held
+        )
         return self._penalised(layer, total + sum(jax.tree.leaves(changes)))
 
     def sampled(self, layer: TrainableSpline, step: Array) -> Array:
         """An unbiased estimate, from a minibatch."""
         assert self.batch_size is not None
-        chosen = jax.random.randint(jax.random.fold_in(self.key, step), (self.batch_size,), 0, self.rows)
+        key = jax.random.fold_in(self.key, step)
+        chosen = jax.random.randint(key, (self.batch_size,), 0, self.rows)
         x, y, w = (column[chosen] for column in self.data)
         total = weighted_loss(self.loss, layer(x), y, w)
         return self._penalised(layer, total * self.rows / self.batch_size)
@@ -75,10 +86,8 @@ class Objective(Node):
 
     def _penalised(self, layer: TrainableSpline, total: Array) -> Array:
         if self.penalty is not None:
-            total += (
-                lam_of(self.penalty)
-                * ((penalty_root(layer.basis, self.penalty) @ layer.frame_coef()) ** 2).sum()
-            )
+            root = penalty_root(layer.basis, self.penalty)
+            total += lam_of(self.penalty) * ((root @ layer.frame_coef()) ** 2).sum()
         return total / self.unit
 
 
@@ -95,25 +104,37 @@ def by_span(basis: Basis, x: Array, y: Array, w: Array) -> tuple[Any, Array, Arr
 
     x becomes the first B-spline of each block, and the values from there on: shape (blocks, d + 1, rows).
     """
-    if not isinstance(frame := basis.frame(), BSplineFrame):
+    frame = basis.frame()
+    if not isinstance(frame, BSplineFrame):
         return x, y, w
-    xp, spans = namespace(x), len(frame.span_index)
-    size = 1 << int(np.clip(np.log2(len(x) / spans / 4), 0, 8))
-    first, values = jitted(apply)(frame.local(0, len(x)), x)
-    first, values = xp.asarray(first).astype(np.int16), xp.asarray(values)
-    counts = np.asarray(xp.bincount(first, minlength=spans))
-    needed = -(-counts // size)
-    span = pad(np.repeat(np.arange(spans, dtype=np.int32), needed), len(x) // size + spans)
-    done = size * (np.arange(len(span)) - (needed.cumsum() - needed)[span])
-    rank = xp.asarray(done)[:, None] + xp.arange(size)[None]
-    real = rank < counts[span, None]
-    row = xp.argsort(first, stable=True)[(rank + (counts.cumsum() - counts)[span, None]) * real]
-    return (span, values[row].swapaxes(1, 2)), y[row], w[row] * real
+    xp = namespace(x)
+    spans = len(frame.span_index)
+    size = 1 << int(np.clip(np.log2(len(x) / spans / _BLOCKS_A_SPAN), 0, _MOST_BLOCK_BITS))
+    row_span, values = jitted(apply)(frame.local(0, len(x)), x)
+    row_span = xp.asarray(row_span).astype(np.int16)
+    values = xp.asarray(values)
+
+    counts = np.asarray(xp.bincount(row_span, minlength=spans))
+    blocks = -(-counts // size)
+    first_row = counts.cumsum() - counts
+    first_block = blocks.cumsum() - blocks
+    # As many blocks as any rows could need, so that their layout compiles nothing.
+    span = pad(np.repeat(np.arange(spans, dtype=np.int32), blocks), len(x) // size + spans)
+
+    # The rank, among its span's rows, of the row that each slot of each block holds.
+    first_rank = size * (np.arange(len(span)) - first_block[span])
+    rank = xp.asarray(first_rank)[:, None] + xp.arange(size)[None]
+    is_filled = rank < counts[span, None]
+    row = xp.argsort(row_span, stable=True)[(rank + first_row[span, None]) * is_filled]
+    return (span, values[row].swapaxes(1, 2)), y[row], w[row] * is_filled
 
 
-def _on_blocks(coef: Array, local: tuple[Array, Array]) -> Array:
+def _on_blocks(
+    coef: Float[Array, " frame"], local: tuple[Int[Array, " blocks"], Float[Array, "blocks order rows"]]
+) -> Float[Array, "blocks rows"]:
     first, values = local
-    return reduce(jnp.add, (take(coef, first + k)[:, None] * values[:, k] for k in range(values.shape[1])))
+    terms = (take(coef, first + k)[:, None] * values[:, k] for k in range(values.shape[1]))
+    return reduce(jnp.add, terms)
 
 
 def weighted_loss(loss: Loss, prediction: Array, y: Array, w: Array) -> Array:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool, Float
 
 from ..dispatch import Array, double_precision, namespace
 from ..exceptions import ResponseWarning, warn
@@ -41,7 +42,7 @@ def in_range(rows: Rows, family: str) -> Rows:
     return rows
 
 
-def _is_fractional(y: Array) -> Array:
+def _is_fractional(y: Float[Array, " n"]) -> Bool[Array, " n"]:
     y = y.astype(float, copy=False)
     return abs(y - namespace(y).round(y)) > _WHOLE_TOLERANCE * y
 
@@ -51,11 +52,14 @@ def _is_weighted(rows: Rows) -> bool:
     return rows.weights is not None and bool(_live(rows, rows.weights != 1).any())
 
 
-def _live(rows: Rows, mask: Array) -> Array:
-    return mask if rows.weights is None else mask & (rows.weights > 0)
+def _live(rows: Rows, mask: Bool[Array, " n"]) -> Bool[Array, " n"]:
+    """Without the rows of no weight."""
+    if rows.weights is None:
+        return mask
+    return mask & (rows.weights > 0)
 
 
-def _first(rows: Rows, mask: Array) -> str:
+def _first(rows: Rows, mask: Bool[Array, " n"]) -> str:
     """The first of these responses, and its row as the user numbers it."""
     row = int(mask.argmax())
     given = row if rows.kept is None else np.flatnonzero(rows.kept)[row]

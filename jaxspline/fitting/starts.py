@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import equinox as eqx
 import numpy as np
+from jaxtyping import Float
 
 from ..bases import Basis, Spline
 from ..core.curve import Curve
@@ -29,10 +30,22 @@ _FENCE = 30
 # The least noise to assume, as a share of the spread of y.
 _LEAST_NOISE = 1e-3
 # A second difference below this share of the loss is rounding.
-_LEAST_BEND = 1e-14
+_LEAST_SECOND_DIFFERENCE = 1e-14
 # The spread and the noise to assume on the scale of a link.
 _LINK_SPREAD = 1.0
 _LINK_NOISE = 0.2
+# The median absolute value of a standard normal.
+_NORMAL_MAD = 0.6745
+# In standard deviations. It keeps 95% of the efficiency of least squares under normal noise.
+_HUBER_DELTA = 1.345
+_HUBER_TOLERANCE = 1e-4
+_HUBER_STEPS = 50
+# With fewer rows than this for each column, an unpenalised fit shrinks the residuals.
+_ROWS_A_COLUMN = 10
+# A relative ridge that lets a singular Hessian be factored.
+_RIDGE = 1e-12
+# All fewer rows share one compiled function.
+LEAST_PADDED_ROWS = 256
 
 
 class Pilot(NamedTuple):
@@ -41,15 +54,15 @@ class Pilot(NamedTuple):
     Attributes:
         coef: Frame coefficients to start from.
         spread: About how much the curve varies.
-        stiffness: Half the loss's second derivative in the prediction, on average: 1 for squares.
+        curvature: Half the loss's second derivative in the prediction, on average: 1 for squares.
         cost: About the mean loss at the start.
         noise: The size of a typical residual.
     """
 
     loss: Loss
-    coef: Array
+    coef: Float[Array, " frame"]
     spread: float
-    stiffness: float
+    curvature: float
     cost: float
     noise: float
 
@@ -69,7 +82,8 @@ def fences_for(rows: Rows) -> Fences | None:
     """None if no y is wild."""
     sample = np.unique(_thinned(rows).y)
     center, scale = _center_and_scale(sample)
-    bulk = min(float(np.quantile(abs(sample - center), _BULK_SHARE, method="lower")), _BULK_SDS * scale)
+    bulk = float(np.quantile(abs(sample - center), _BULK_SHARE, method="lower"))
+    bulk = min(bulk, _BULK_SDS * scale)
     with double_precision():
         distance = abs(rows.y - center)
         if rows.weights is not None:
@@ -93,13 +107,17 @@ def pilot_for(
     if isinstance(loss, Huber) and loss.delta is None:
         loss = Huber(_huber_delta(few, start.basis) or spread)
     fitted = few.y - residuals(few, start)
-    options = [(fitted, coef), (level, one * level), (0.0, one * 0.0)]
-    costs = np.nan_to_num([_mean_loss(loss, few, at) for at, _ in options], nan=np.inf, posinf=np.inf)
+    # The curve, a flat line at the level of y, and zero. A cold start may not take the first.
+    predictions = [fitted, level, 0.0]
+    coefs = [coef, one * level, one * 0.0]
+    costs = np.nan_to_num([_mean_loss(loss, few, each) for each in predictions], nan=np.inf, posinf=np.inf)
     best = int(costs.argmin())
-    first = cold + int(costs[int(cold) :].argmin())
+    skipped = int(cold)
+    chosen = skipped + int(costs[skipped:].argmin())
 
     # A caller's loss may take predictions on another scale than y's, as a likelihood with a link does.
-    may_link = best == 2 and not isinstance(loss, Quantile | Huber)
+    is_zero_best = best == 2
+    may_link = is_zero_best and not isinstance(loss, Quantile | Huber)
     if may_link and not _mean_loss(loss, few, few.y) <= costs[best]:
         spread = _LINK_SPREAD
         noise = _LINK_NOISE
@@ -111,14 +129,15 @@ def pilot_for(
         step = max(noise, _LEAST_NOISE * scale) / 2
         noise = float(np.clip(noise, _LEAST_NOISE * scale, scale))
 
-    up, down = (_mean_loss(loss, few, options[best][0] + sign * step) for sign in (1, -1))
-    stiffness = (up + down - 2 * costs[best]) / (2 * step**2)
-    if not _LEAST_BEND * abs(costs[best]) < stiffness * step**2 < np.inf:
-        stiffness = _stiffness_from_size(costs[best], spread)
-    return Pilot(loss, options[first][1], spread, stiffness, costs[first], noise)
+    up = _mean_loss(loss, few, predictions[best] + step)
+    down = _mean_loss(loss, few, predictions[best] - step)
+    curvature = (up + down - 2 * costs[best]) / (2 * step**2)
+    if not _LEAST_SECOND_DIFFERENCE * abs(costs[best]) < curvature * step**2 < np.inf:
+        curvature = _curvature_from_size(costs[best], spread)
+    return Pilot(loss, coefs[chosen], spread, curvature, costs[chosen], noise)
 
 
-def _stiffness_from_size(cost: float, spread: float) -> float:
+def _curvature_from_size(cost: float, spread: float) -> float:
     """For a loss that does not bend upwards at the start: that of a parabola as high as it is."""
     if not 0 < abs(cost) < np.inf:
         return spread**-2
@@ -133,40 +152,48 @@ def _center_and_scale(y: Array) -> tuple[float, float]:
 
 
 def _thinned(rows: Rows) -> Rows:
-    live = (
-        np.arange(len(rows.x)) if not is_jax(rows.y) or rows.weights is None else np.flatnonzero(rows.weights)
-    )
+    """At most `_PILOT_ROWS` rows of some weight, on the host and with their weights spelt out."""
+    live = np.arange(len(rows.x))
+    if is_jax(rows.y) and rows.weights is not None:
+        live = np.flatnonzero(rows.weights)
     if len(live) > _PILOT_ROWS:
         live = live[np.random.default_rng(0).integers(len(live), size=_PILOT_ROWS)]
     with double_precision():
-        x, y, w = (np.ones(len(live)) if a is None else np.asarray(a[live], float) for a in rows[:3])
-    return rows._replace(x=x, y=y, weights=w)
+        x = np.asarray(rows.x[live], float)
+        y = np.asarray(rows.y[live], float)
+        weights = np.ones(len(live)) if rows.weights is None else np.asarray(rows.weights[live], float)
+    return rows._replace(x=x, y=y, weights=weights)
 
 
-def _robust_sd(misses: Array, weights: Array | None) -> float:
-    return float(np.quantile(abs(misses), 0.5, weights=weights, method="inverted_cdf")) / 0.6745
+def _robust_sd(deviations: Array, weights: Array | None) -> float:
+    median = np.quantile(abs(deviations), 0.5, weights=weights, method="inverted_cdf")
+    return float(median) / _NORMAL_MAD
 
 
 def _huber_delta(rows: Rows, basis: Basis) -> float:
     """By reweighting until the scale settles. Smoothing keeps a large basis from shrinking residuals."""
     assert rows.weights is not None
-    delta, share = np.inf, 1.0
-    curve = Curve(basis, Smooth() if 10 * basis.columns_count > len(rows.x) else None)
-    for _ in range(50):
-        solution = solve_rows(rows._replace(weights=rows.weights * share), curve)
-        misses = residuals(rows, curve.spline(solution))
-        delta, before = 1.345 * _robust_sd(misses, rows.weights), delta
-        if delta == 0 or abs(delta - before) < 1e-4 * delta:
+    is_large = _ROWS_A_COLUMN * basis.columns_count > len(rows.x)
+    curve = Curve(basis, Smooth() if is_large else None)
+    delta = np.inf
+    robustness_weights = 1.0
+    for _ in range(_HUBER_STEPS):
+        solution = solve_rows(rows._replace(weights=rows.weights * robustness_weights), curve)
+        deviations = residuals(rows, curve.spline(solution))
+        previous = delta
+        delta = _HUBER_DELTA * _robust_sd(deviations, rows.weights)
+        if delta == 0 or abs(delta - previous) < _HUBER_TOLERANCE * delta:
             break
-        share = delta / np.maximum(abs(misses), delta)
+        robustness_weights = delta / np.maximum(abs(deviations), delta)
     return delta
 
 
 def _mean_loss(loss: Loss, rows: Rows, prediction: Array | float) -> float:
     assert rows.weights is not None
     columns = (np.broadcast_to(prediction, rows.y.shape), rows.y, rows.weights)
+    size = max(LEAST_PADDED_ROWS, bucket(len(rows.y)))
     with double_precision():
-        total = _weighted_loss(loss, *(pad(column, max(256, bucket(len(column)))) for column in columns))
+        total = _weighted_loss(loss, *(pad(column, size) for column in columns))
     return float(total) / float(rows.weights.sum())
 
 
@@ -175,7 +202,7 @@ _weighted_loss = eqx.filter_jit(weighted_loss)
 
 def mixing_for(
     basis: Basis, sums: RowSums, penalty: Smooth | Ridge | None, shape: Shape, spread: float
-) -> np.ndarray:
+) -> Float[np.ndarray, "generators generators"]:
     """Units in which each weight moves the curve by about `spread`, and the free ones independently.
 
     Adding free generators to the others leaves the cone as it is.
@@ -188,8 +215,11 @@ def mixing_for(
         root = penalty_root(basis, penalty)
         hessian = hessian + lam_of(penalty) * root.T @ root
     hessian = columns.T @ hessian @ columns / weight
-    hessian += np.diag(1e-12 * np.diag(hessian) + 1e-12 * (columns**2).max(0) / frame.size)
+    hessian += np.diag(_RIDGE * np.diag(hessian) + _RIDGE * (columns**2).max(0) / frame.size)
+
+    # Whiten the free generators, project them out of the bounded ones, and scale what is left of those.
     whiten = np.linalg.inv(np.linalg.cholesky(hessian[:free, :free])).T
     shared = whiten.T @ hessian[:free, free:]
-    scale = BOUNDED_UNIT / np.sqrt(np.diag(hessian)[free:] - (shared**2).sum(0))
+    schur_diagonal = np.diag(hessian)[free:] - (shared**2).sum(0)
+    scale = BOUNDED_UNIT / np.sqrt(schur_diagonal)
     return spread * np.block([[whiten, -whiten @ shared * scale], [0 * shared.T, np.diag(scale)]])

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from functools import cache, partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -36,6 +36,19 @@ _FIRST_ORDER_RADIUS = 0.1
 _EXACT = 1e12
 # In seconds. A shorter stretch of steps is lengthened, so that the host looks in about twice a second.
 _SHORT_LOOK = 0.25
+_STRIDE_GROWTH = 4
+# Each restart of L-BFGS narrows a rounded corner by this factor.
+_SHARPENING = 4
+# The noise of minibatches hides any smaller gain.
+_MINIBATCH_STOPPING = Stopping(window=100, tolerance=1e-4)
+# A sum over the rows, unlike the normal equations, is not worth following more closely than this.
+_ROW_TOLERANCE = 1e-9
+# The objective is about 1 at the start, so this much is an exact fit.
+_ZERO_LOSS = 1e-9
+# Below this, a softplus is zero to any purpose, and its slope would soon underflow.
+_LEAST_RAW = -30
+# The sizes of the lifts that a restart tries on weights that are stuck at zero.
+_LIFTS = np.logspace(0, -7, 8)
 
 
 @cache
@@ -59,11 +72,17 @@ def train(
     steps: int | None,
 ) -> list[Outcome]:
     """Train each layer on its objective. More than one run side by side, under `vmap`."""
-    minibatch = objectives[0].batch_size is not None
     many = len(layers) > 1
-    steps = steps or (MINIBATCH_STEPS if minibatch else DEFAULT_STEPS)
-    earliest = steps if minibatch and optimizer is None else 0
-    optimizer = optimizer or (_decaying_adam(steps) if minibatch else _LBFGS)
+    earliest = 0
+    if objectives[0].batch_size is None:
+        steps = steps or DEFAULT_STEPS
+        optimizer = optimizer or _LBFGS
+    else:
+        steps = steps or MINIBATCH_STEPS
+        if optimizer is None:
+            # The rate only falls to zero at the last step.
+            optimizer = _decaying_adam(steps)
+            earliest = steps
     radius = _LBFGS_RADIUS if optimizer is _LBFGS else _FIRST_ORDER_RADIUS
 
     with double_precision(), progress(None, "steps", steps) as bar:
@@ -83,7 +102,7 @@ def train(
                 step, stopped, diverged = to_host((run.step, run.stopped, run.diverged))
                 bar.update(step.max() - bar.n)
                 if time.perf_counter() - started < _SHORT_LOOK or until == stride:
-                    stride *= 4
+                    stride *= _STRIDE_GROWTH
                 if (stopped | diverged | (step >= steps)).all():
                     return run
 
@@ -101,7 +120,7 @@ def train(
                     return outcomes
                 retries -= 1
             if optimizer is _LBFGS:
-                objective = objective.sharpened(4)
+                objective = objective.sharpened(_SHARPENING)
                 run = _compiled(_revive, many)(layer, objective, optimizer, run)
                 before = best
             else:
@@ -109,10 +128,12 @@ def train(
 
 
 def _stopping(run: Descent, objective: Objective, earliest: int) -> Stopping:
-    stopping = stopping_for(run) if objective.batch_size is None else Stopping(100, 1e-4, earliest)
+    stopping = _MINIBATCH_STOPPING._replace(earliest=earliest)
+    if objective.batch_size is None:
+        stopping = stopping_for(run)
     if not isinstance(objective.data, RowSums):
-        stopping = stopping._replace(tolerance=max(stopping.tolerance, 1e-9))
-    return stopping._replace(floor=1e-9)
+        stopping = stopping._replace(tolerance=max(stopping.tolerance, _ROW_TOLERANCE))
+    return stopping._replace(floor=_ZERO_LOSS)
 
 
 def _judge(
@@ -122,7 +143,7 @@ def _judge(
     outcomes = []
     for member, (layer, objective) in enumerate(zip(layers, objectives, strict=True)):
         run = jax.tree.map(itemgetter(member), runs) if len(layers) > 1 else runs
-        best = replace(layer, raw=run.best[0], gaps=run.best[1])
+        best = _with_trained(layer, run.best)
         exact = objective.sharpened(_EXACT)
         within = radius * float(objective.noise)
         converged = run.stopped and not run.diverged and is_stationary(best, exact, within)
@@ -135,32 +156,51 @@ def _compiled(function: Callable[..., Descent], many: bool) -> Callable[..., Des
     return eqx.filter_jit(eqx.filter_vmap(function) if many else function)
 
 
+def _with_trained(layer: TrainableSpline, trained: tuple[Array, Array | None]) -> TrainableSpline:
+    raw, gaps = trained
+    return replace(layer, raw=raw, gaps=gaps)
+
+
 def _on_trained(function: Callable[..., Array], layer: TrainableSpline) -> Callable[..., Array]:
-    return lambda trained, *args: function(replace(layer, raw=trained[0], gaps=trained[1]), *args)
+    """A function of a layer, as one of its trained arrays."""
+    return lambda trained, *args: function(_with_trained(layer, trained), *args)
 
 
-def _begin(layer: TrainableSpline, objective: Objective, optimizer: Any, steps: int) -> Descent:
+def _begin(
+    layer: TrainableSpline, objective: Objective, optimizer: optax.GradientTransformation, steps: int
+) -> Descent:
     return begin((layer.raw, layer.gaps), _on_trained(objective, layer), optimizer, steps)
 
 
 def _advance(
-    layer: TrainableSpline, objective: Objective, optimizer: Any, run: Descent, limits: Any
+    layer: TrainableSpline,
+    objective: Objective,
+    optimizer: optax.GradientTransformation,
+    run: Descent,
+    limits: tuple[Array, Stopping],
 ) -> Descent:
+    until, stopping = limits
     sampled = None if objective.batch_size is None else _on_trained(objective.sampled, layer)
-    return advance(run, _on_trained(objective, layer), optimizer, *limits, sampled=sampled)
+    return advance(run, _on_trained(objective, layer), optimizer, until, stopping, sampled)
 
 
-def _revive(layer: TrainableSpline, objective: Objective, optimizer: Any, run: Descent) -> Descent:
+def _revive(
+    layer: TrainableSpline, objective: Objective, optimizer: optax.GradientTransformation, run: Descent
+) -> Descent:
     """Restart from the best point. A softplus near zero has no gradient, so lift those that should grow."""
     raw, gaps = run.best
     bounded = np.arange(len(raw)) >= layer.free
-    raw = jnp.where(bounded, jnp.maximum(raw, -30), raw)
-    loss = _on_trained(objective, layer)
-    slope = jax.grad(lambda raw: loss((raw, gaps)))(raw) / jax.nn.sigmoid(raw)
-    dead = bounded & (slope < 0) & (raw < 0)
-    lifts = np.logspace(0, -7, 8)[:, None] * (slope / jnp.min(slope, where=dead, initial=-1e-300))[None]
-    trials = jnp.where(dead[None], inverse_softplus(jax.nn.softplus(raw)[None] + lifts), raw[None])
-    losses = jax.lax.cond(
-        dead.any(), lambda: jax.lax.map(lambda raw: loss((raw, gaps)), trials), lambda: jnp.zeros(8)
-    )
+    raw = jnp.where(bounded, jnp.maximum(raw, _LEAST_RAW), raw)
+
+    def loss(raw: Array) -> Array:
+        return objective(_with_trained(layer, (raw, gaps)))
+
+    # With respect to the weights themselves, past the softplus.
+    gradient = jax.grad(loss)(raw) / jax.nn.sigmoid(raw)
+    dead = bounded & (gradient < 0) & (raw < 0)
+    steepest = jnp.min(gradient, where=dead, initial=-1e-300)
+    lifts = _LIFTS[:, None] * (gradient / steepest)[None]
+    lifted = inverse_softplus(jax.nn.softplus(raw)[None] + lifts)
+    trials = jnp.where(dead[None], lifted, raw[None])
+    losses = jax.lax.cond(dead.any(), lambda: jax.lax.map(loss, trials), lambda: jnp.zeros(len(_LIFTS)))
     return run.restart((trials[jnp.nanargmin(losses)], gaps), optimizer)

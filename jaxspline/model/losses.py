@@ -5,6 +5,7 @@ from typing import Any, TypeAlias, final
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
 from ..bases._basis import show
 from ..dispatch import Array, is_traced
@@ -20,9 +21,12 @@ def squared(prediction: Array, y: Array) -> Array:
 
 @final
 class Quantile(Module):
-    """The pinball loss, whose minimiser is the `tau` quantile of y at each x."""
+    """The pinball loss, whose minimiser is the `tau` quantile of y at each x.
 
-    tau: Array
+    See Koenker and Bassett (1978), "Regression quantiles".
+    """
+
+    tau: Float[Array, ""]
 
     def __init__(self, tau: Any) -> None:
         self.tau = as_parameter("tau", tau)
@@ -40,13 +44,12 @@ class RoundedQuantile(Module):
     """The pinball loss with its corner filled in over `width`, so that a quasi-Newton method can round it."""
 
     exact: Quantile
-    width: Array
+    width: Float[Array, ""]
 
     def __call__(self, prediction: Array, y: Array) -> jax.Array:
-        near = jnp.abs(y - prediction) < self.width
-        rounded = (y - prediction) * (self.exact.tau - 0.5) + (
-            (y - prediction) ** 2 / self.width + self.width
-        ) / 4
+        residual = y - prediction
+        near = jnp.abs(residual) < self.width
+        rounded = residual * (self.exact.tau - 0.5) + (residual**2 / self.width + self.width) / 4
         return jnp.where(near, rounded, self.exact(prediction, y))
 
 
@@ -55,10 +58,10 @@ class Huber(Module):
     """r^2 for residuals within `delta`, and a straight continuation past it.
 
     With no `delta`, `fit_gradient` takes 1.345 robust standard deviations of the residuals, as R's `rlm`
-    does.
+    does. See Huber (1964), "Robust estimation of a location parameter".
     """
 
-    delta: Array | None
+    delta: Float[Array, ""] | None
 
     def __init__(self, delta: Any = None) -> None:
         self.delta = None if delta is None else as_positive("delta", delta)
@@ -70,7 +73,9 @@ class Huber(Module):
         return jnp.where(size <= self.delta, size**2, self.delta * (2 * size - self.delta))
 
     def __repr__(self) -> str:
-        return f"Huber({'' if self.delta is None else show(self.delta)})"
+        if self.delta is None:
+            return "Huber()"
+        return f"Huber({show(self.delta)})"
 
 
 class Fenced(Module):
@@ -80,15 +85,15 @@ class Fenced(Module):
     """
 
     loss: Loss
-    center: Array
-    reach: Array
+    center: Float[Array, ""]
+    reach: Float[Array, ""]
 
     def __call__(self, prediction: Array, y: Array) -> jax.Array:
         # The two are one function wherever the loss is straight, and the first does not cancel.
         near = jnp.abs(prediction - self.center) < self.reach / 4
-        return jnp.where(
-            near, self.loss(prediction, self.clip(y)), self.loss(prediction, y) - self.constant(y)
-        )
+        clipped = self.loss(prediction, self.clip(y))
+        shifted = self.loss(prediction, y) - self.constant(y)
+        return jnp.where(near, clipped, shifted)
 
     def clip(self, y: Array) -> jax.Array:
         return jnp.clip(y, self.center - self.reach, self.center + self.reach)
@@ -100,8 +105,10 @@ class Fenced(Module):
 def read_loss(loss: Any) -> Loss:
     if callable(loss) and not isinstance(loss, type):
         return loss  # pyright: ignore[reportReturnType]
-    if loss not in ("squared", "huber"):
-        raise ValueError(
-            f'loss must be "squared", "huber", Quantile(tau) or a function (prediction, y); got {loss!r:.80}.'
-        )
-    return squared if loss == "squared" else Huber()
+    if loss == "squared":
+        return squared
+    if loss == "huber":
+        return Huber()
+    raise ValueError(
+        f'loss must be "squared", "huber", Quantile(tau) or a function (prediction, y); got {loss!r:.80}.'
+    )

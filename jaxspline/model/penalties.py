@@ -2,15 +2,17 @@
 
 from functools import cache
 from math import perm
-from typing import Any, Literal, Self, TypeAlias, final
+from typing import Any, ClassVar, Literal, Self, TypeAlias, final
 
 import equinox as eqx
 import numpy as np
 import scipy
+from jaxtyping import Float
 
 from ..bases import Basis, TruncatedPower
 from ..bases._basis import show
 from ..bases._frames import BSplineFrame, FormulaCurves, FormulaFrame, Frame, apply
+from ..bases._knotted import KnotBasis
 from ..bases._powers import powers_as_bsplines
 from ..dispatch import Array, namespace
 from ..inputs import as_count, as_positive, check_choice
@@ -18,6 +20,11 @@ from ..kernels.bsplines import blossom, nonzero, taylor, windows
 from ..kernels.rows import map_rows
 from ..trees import Module, replace
 from .criteria import GCV, REML, AbstractCriterion, TargetDf
+
+# A roughness scales as a power of the range of x. Past this many decades, float64 has no room left for it.
+_MOST_DECADES = 270
+# Quadrature nodes for each function of a frame that is not piecewise polynomial.
+_NODES_A_COLUMN = 4
 
 
 @final
@@ -31,11 +38,11 @@ class Smooth(Module):
         order: Which derivative or difference to penalise. It is capped at the degree.
         kind: "derivative" integrates the square of that derivative over the boundary. "difference" sums the
             squared differences of the coefficients of B-splines whose knots continue past the boundary
-            (P-splines). Steps always use first differences.
+            (the P-splines of Eilers and Marx, 1996). Steps always use first differences.
     """
 
-    lam: Array | None
-    df: Array | None
+    lam: Float[Array, ""] | None
+    df: Float[Array, ""] | None
     by: str = eqx.field(static=True)
     order: int = eqx.field(static=True)
     kind: str = eqx.field(static=True)
@@ -53,8 +60,16 @@ class Smooth(Module):
             raise ValueError("Give only one of lam and df=.")
         check_choice("by", by, ("reml", "gcv"))
         check_choice("kind", kind, ("derivative", "difference"))
-        self.lam, self.df = _check_lam(lam), None if df is None else as_positive("df", df)
-        self.by, self.order, self.kind = by, as_count("order", order, 1), kind
+        self.lam = _check_lam(lam)
+        self.df = None if df is None else as_positive("df", df)
+        self.by = by
+        self.order = as_count("order", order, 1)
+        self.kind = kind
+
+    @property
+    def chosen_by(self) -> str | None:
+        """The name of what chooses lam, if the data do."""
+        return self.by if self.lam is None and self.df is None else None
 
     def at(self, lam: Array) -> Self:
         """The same penalty with its lam settled."""
@@ -69,26 +84,38 @@ class Smooth(Module):
         return REML(known_scale) if self.by == "reml" else GCV()
 
     def __repr__(self) -> str:
-        choice = f'by="{self.by}"' if self.df is None else f"df={show(self.df)}"
-        options = [choice if self.lam is None else f"lam={show(self.lam)}"]
-        options += [f"order={self.order}"] * (self.order != 2) + [f'kind="{self.kind}"'] * (
-            self.kind != "derivative"
-        )
+        if self.lam is not None:
+            options = [f"lam={show(self.lam)}"]
+        elif self.df is not None:
+            options = [f"df={show(self.df)}"]
+        else:
+            options = [f'by="{self.by}"']
+        if self.order != 2:
+            options.append(f"order={self.order}")
+        if self.kind != "derivative":
+            options.append(f'kind="{self.kind}"')
         return f"Smooth({', '.join(options)})"
 
 
 class _Shrinkage(Module):
-    lam: Array | None = None
+    lam: Float[Array, ""] | None = None
+    _default_criterion: ClassVar[str]
 
     def __init__(self, lam: Any = None) -> None:
         self.lam = _check_lam(lam)
+
+    @property
+    def chosen_by(self) -> str | None:
+        """The name of what chooses lam, if the data do."""
+        return self._default_criterion if self.lam is None else None
 
     def at(self, lam: Array) -> Self:
         """The same penalty with its lam settled."""
         return replace(self, lam=lam)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({'' if self.lam is None else f'lam={show(self.lam)}'})"
+        option = "" if self.lam is None else f"lam={show(self.lam)}"
+        return f"{type(self).__name__}({option})"
 
 
 @final
@@ -97,6 +124,8 @@ class Ridge(_Shrinkage):
 
     The model keeps a free constant. On `TruncatedPower`, only the knot terms are penalised.
     """
+
+    _default_criterion: ClassVar[str] = "gcv"
 
     def criterion(self, known_scale: bool, is_alone: bool = True) -> AbstractCriterion | None:
         """As `Smooth.criterion`. Several lams are always chosen together, by REML."""
@@ -110,8 +139,10 @@ class Lasso(_Shrinkage):
     """The penalty lam * sum(|c|), which sets coefficients exactly to zero. With no `lam`, BIC chooses it.
 
     The model keeps a free constant. On `TruncatedPower`, only the knot terms are penalised, so it selects
-    knots.
+    knots. See Tibshirani (1996), "Regression shrinkage and selection via the lasso".
     """
+
+    _default_criterion: ClassVar[str] = "bic"
 
 
 Penalty: TypeAlias = Smooth | Ridge | Lasso
@@ -123,16 +154,11 @@ def lam_of(penalty: Penalty) -> Array:
     return penalty.lam
 
 
-def criterion_of(penalty: Penalty) -> str:
-    """What chooses a lam that is left open."""
-    return penalty.by if isinstance(penalty, Smooth) else "gcv" if isinstance(penalty, Ridge) else "bic"
-
-
 def choice_note(penalty: Penalty | None) -> tuple[str, ...]:
     """For a summary, what chose a lam that the user left open."""
-    if penalty is None or penalty.lam is not None or getattr(penalty, "df", None) is not None:
+    if penalty is None or penalty.chosen_by is None:
         return ()
-    return (f"lam was chosen by {criterion_of(penalty).upper()}.",)
+    return (f"lam was chosen by {penalty.chosen_by.upper()}.",)
 
 
 def _check_lam(lam: Any) -> Array | None:
@@ -147,14 +173,17 @@ def check_penalty(penalty: Any) -> None:
 def default_penalty(basis: Any, penalty: Penalty | None) -> Penalty | None:
     """A basis with no size, or with a knot at every x, is smoothed unless the user says otherwise."""
     is_smoothed = isinstance(basis, Basis) and (basis.df is None or basis.follows_every_x)
-    return Smooth() if penalty is None and is_smoothed else penalty
+    if penalty is None and is_smoothed:
+        return Smooth()
+    return penalty
 
 
-def penalty_root(basis: Basis, penalty: Smooth | Ridge) -> Array:
+def penalty_root(basis: Basis, penalty: Smooth | Ridge) -> Float[Array, "rows frame"]:
     """R such that the penalty is |R c|^2, for coefficients c in the basis's frame."""
     frame = basis.frame()
     if isinstance(penalty, Ridge):
-        return shrunk_coef(basis, _identity(frame))[max(basis.unshrunk, 1) :]
+        n_unpenalised = max(basis.unshrunk, 1)
+        return shrunk_coef(basis, _identity(frame))[n_unpenalised:]
     if isinstance(frame, FormulaFrame):
         if penalty.kind == "difference":
             raise ValueError(
@@ -163,17 +192,21 @@ def penalty_root(basis: Basis, penalty: Smooth | Ridge) -> Array:
         return _quadrature_root(frame, penalty.order)
     assert isinstance(frame, BSplineFrame)
     order = min(penalty.order, max(frame.degree, 1))
-    use_differences = penalty.kind == "difference" or frame.degree == 0
-    return _difference_root(frame, order) if use_differences else _derivative_root(frame, order)
+    if penalty.kind == "difference" or frame.degree == 0:
+        return _difference_root(frame, order)
+    return _derivative_root(frame, order)
 
 
-def tie_breaker(basis: Basis) -> Array:
+def tie_breaker(basis: Basis) -> Float[Array, "rows frame"]:
     """The roughness that picks among equally good fits: curvature, or less if the basis may kink or jump."""
     frame = basis.frame()
-    smoothness = frame.degree + 1 - getattr(basis, "repeats", 1) if isinstance(frame, BSplineFrame) else 2
-    return penalty_root(
-        basis, Smooth(order=min(smoothness, 2)) if smoothness else Smooth(order=1, kind="difference")
-    )
+    order = 2
+    if isinstance(frame, BSplineFrame):
+        repeats = basis.repeats if isinstance(basis, KnotBasis) else 1
+        order = min(frame.degree + 1 - repeats, order)
+    if not order:
+        return penalty_root(basis, Smooth(order=1, kind="difference"))
+    return penalty_root(basis, Smooth(order=order))
 
 
 def shrunk_coef(basis: Basis, coef: Array) -> Array:
@@ -186,73 +219,94 @@ def shrunk_coef(basis: Basis, coef: Array) -> Array:
     return namespace(model).concatenate([level, model - one * level])
 
 
-def lasso_columns(basis: Basis) -> tuple[Array, int]:
+def lasso_columns(basis: Basis) -> tuple[Float[Array, "frame p"], int]:
     """The model's columns in the frame, and how many leading ones are not penalised."""
-    frame, xp = basis.frame(), namespace(basis)
+    frame = basis.frame()
+    xp = namespace(basis)
     assert basis.boundary is not None
     own = basis.to_frame(xp.eye(basis.columns_count, dtype=basis.boundary.dtype))
-    free = [frame.one[:, None].astype(own.dtype)]
+    unpenalised = frame.one[:, None].astype(own.dtype)
     if isinstance(basis, TruncatedPower) or basis.added == 2:
-        # Only the span of the free columns matters, and raw powers of years would lose it.
+        # Only the span of these columns matters, and raw powers of years would lose it.
+        assert isinstance(frame, BSplineFrame)
         low, high = basis.boundary
-        centred = replace(frame, t=(frame.t - (low + high) / 2) / (high - low))  # pyright: ignore
-        free = [powers_as_bsplines(centred)[:, : basis.unshrunk]]  # pyright: ignore
-    return xp.concatenate([*free, own[:, basis.unshrunk - basis.added :]], axis=1), max(basis.unshrunk, 1)
+        centred = replace(frame, t=(frame.t - (low + high) / 2) / (high - low))
+        unpenalised = powers_as_bsplines(centred)[:, : basis.unshrunk]
+    penalised = own[:, basis.unshrunk - basis.added :]
+    return xp.concatenate([unpenalised, penalised], axis=1), max(basis.unshrunk, 1)
 
 
-def _identity(frame: Frame) -> Array:
-    like = frame.t if isinstance(frame, BSplineFrame) else getattr(frame, "extent")  # noqa: B009
+def _identity(frame: Frame) -> Float[Array, "frame frame"]:
+    assert isinstance(frame, BSplineFrame | FormulaFrame)
+    like = frame.t if isinstance(frame, BSplineFrame) else frame.extent
     return namespace(frame).eye(frame.size, dtype=like.dtype)
 
 
 @cache
-def _gauss(count: int, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+def _gauss_legendre(count: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and weights on the unit interval."""
     nodes, weights = scipy.special.roots_legendre(count)
     return ((1 + nodes) / 2).astype(dtype), (weights / 2).astype(dtype)
 
 
-def _derivative_root(frame: BSplineFrame, order: int) -> Array:
-    xp, spans, size = namespace(frame), frame.span_index, frame.degree + 1
-    if xp is np and abs(np.log10(length := np.ptp(frame.breaks))) * (2 * order - 1) > 270:
-        raise ValueError(f"x spans {length:.3g}, and a roughness in such units overflows. Rescale x.")
-    nodes, weights = _gauss(size - order, frame.t.dtype)
-    at_nodes = np.stack([perm(k, order) * nodes ** max(k - order, 0) * weights**0.5 for k in range(size)], 1)
+def _derivative_root(frame: BSplineFrame, order: int) -> Float[Array, "rows frame"]:
+    """The weighted derivatives at each span's quadrature nodes, which integrate their squares exactly."""
+    xp = namespace(frame)
+    spans = frame.span_index
+    size = frame.degree + 1
+    if xp is np:
+        _check_units(float(np.ptp(frame.breaks)), order)
+    nodes, weights = _gauss_legendre(size - order, frame.t.dtype)
+    monomials = [perm(k, order) * nodes ** max(k - order, 0) * weights**0.5 for k in range(size)]
     series = taylor(frame.t, spans, frame.identity(len(spans)))[:, 0]
-    local = xp.einsum("gk,ksj->sgj", at_nodes, series) * nonzero(xp.diff(frame.breaks))[:, None, None] ** (
-        0.5 - order
-    )
+    widths = nonzero(xp.diff(frame.breaks))[:, None, None]
+    local = xp.einsum("gk,ksj->sgj", np.stack(monomials, 1), series) * widths ** (0.5 - order)
+
+    # Each span's few columns go to their places among all of the frame's.
     offset = (np.arange(frame.size) - spans[:, None])[:, None]
-    placed = xp.take_along_axis(local, np.clip(offset, 0, size - 1), axis=2) * (
-        (offset >= 0) & (offset < size)
-    )
+    is_in_span = (offset >= 0) & (offset < size)
+    placed = xp.take_along_axis(local, np.clip(offset, 0, size - 1), axis=2) * is_in_span
     return placed.reshape(-1, frame.size)
 
 
-def _difference_root(frame: BSplineFrame, order: int) -> Array:
-    xp, degree, identity = namespace(frame), frame.degree, _identity(frame)
+def _check_units(length: float, order: int) -> None:
+    if abs(np.log10(length)) * (2 * order - 1) > _MOST_DECADES:
+        raise ValueError(f"x spans {length:.3g}, and a roughness in such units overflows. Rescale x.")
+
+
+def _difference_root(frame: BSplineFrame, order: int) -> Float[Array, "rows frame"]:
+    """See Eilers and Marx (1996), "Flexible smoothing with B-splines and penalties"."""
+    xp = namespace(frame)
     if frame.cycle:
-        return xp.diff(identity[frame.free[np.arange(frame.cycle + order) % frame.cycle]], order, axis=0)
-    breaks, steps = frame.breaks, np.arange(1, degree + 1, dtype=frame.t.dtype)
-    before, after = (
-        breaks[0] - (breaks[1] - breaks[0]) * steps[::-1],
-        breaks[-1] + (breaks[-1] - breaks[-2]) * steps,
-    )
+        wrapped = frame.free[np.arange(frame.cycle + order) % frame.cycle]
+        return xp.diff(_identity(frame)[wrapped], order, axis=0)
+    return xp.diff(_unclamped(frame), order, axis=0)
+
+
+def _unclamped(frame: BSplineFrame) -> Float[Array, "frame frame"]:
+    """The map to the coefficients of the same spline on knots that continue evenly past the boundary."""
+    xp = namespace(frame)
+    degree = frame.degree
+    breaks = frame.breaks
+    identity = _identity(frame)
+    steps = np.arange(1, degree + 1, dtype=frame.t.dtype)
+    before = breaks[0] - (breaks[1] - breaks[0]) * steps[::-1]
+    after = breaks[-1] + (breaks[-1] - breaks[-2]) * steps
     open_knots = xp.concatenate([before, breaks, after])
+
     # Only the coefficients at each end change, and each is the polar form of the end span at its knots.
-    first, last = np.arange(degree), np.arange(max(degree, frame.size - degree), frame.size)
-    spans = np.r_[0 * first, 0 * last + frame.size - degree - 1]
+    first = np.arange(degree)
+    last = np.arange(max(degree, frame.size - degree), frame.size)
+    spans = np.r_[np.zeros_like(first), np.full_like(last, frame.size - degree - 1)]
+    knots = windows(frame.t, 2 * degree, spans + 1)[..., None]
     points = windows(open_knots, degree, np.r_[first, last] + 1)[..., None]
-    ends = blossom(
-        windows(frame.t, 2 * degree, spans + 1)[..., None], windows(identity, degree + 1, spans), points
-    )
-    opened = xp.concatenate([ends[:degree], identity[degree : frame.size - len(last)], ends[degree:]])
-    return xp.diff(opened, order, axis=0)
+    ends = blossom(knots, windows(identity, degree + 1, spans), points)
+    return xp.concatenate([ends[:degree], identity[degree : frame.size - len(last)], ends[degree:]])
 
 
-def _quadrature_root(frame: FormulaFrame, order: int) -> Array:
-    nodes, weights = _gauss(4 * frame.size, frame.extent.dtype)
+def _quadrature_root(frame: FormulaFrame, order: int) -> Float[Array, "rows frame"]:
+    nodes, weights = _gauss_legendre(_NODES_A_COLUMN * frame.size, frame.extent.dtype)
     low, high = frame.extent
-    values = map_rows(
-        apply, FormulaCurves(frame.formula, None, order), low + (high - low) * nodes, (frame.size,)
-    )
+    derivatives = FormulaCurves(frame.formula, None, order)
+    values = map_rows(apply, derivatives, low + (high - low) * nodes, (frame.size,))
     return values * (weights * (high - low))[:, None] ** 0.5

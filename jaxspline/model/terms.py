@@ -10,7 +10,7 @@ import equinox as eqx
 
 from ..bases import Basis
 from ..bases._basis import MAX_COLUMNS, check_basis
-from ..factors import MAX_LEVELS, plain
+from ..factors import MAX_LEVELS, Level, plain
 from ..inputs import as_count
 from ..tables import Key, Name
 from ..trees import Node, replace
@@ -94,12 +94,14 @@ class Block(Node):
     penalty: Smooth | Ridge | None = None
     shape: Shape = eqx.field(static=True, default=())
     by: Name | None = eqx.field(static=True, default=None)
-    levels: tuple[Any, ...] | None = eqx.field(static=True, default=None)
+    levels: tuple[Level, ...] | None = eqx.field(static=True, default=None)
 
     @property
     def keys(self) -> tuple[Key, ...]:
-        by = () if self.by is None else (Key(self.by, self.levels is not None),)
-        return (*(Key(name, False) for name in self.inputs), *by)
+        keys = [Key(name, False) for name in self.inputs]
+        if self.by is not None:
+            keys.append(Key(self.by, self.levels is not None))
+        return tuple(keys)
 
     @property
     def copies(self) -> int:
@@ -116,10 +118,13 @@ class Block(Node):
         if self.penalty is None:
             return 0
         criterion = self.penalty.criterion(known_scale=False, is_alone=len(self.bases) == 1)
-        return len(self.bases) if criterion is not None and criterion.is_joint else 1
+        if criterion is not None and criterion.is_joint:
+            return len(self.bases)
+        return 1
 
     @property
     def is_scaled(self) -> bool:
+        """Whether a column of numbers multiplies the term."""
         return self.by is not None and self.levels is None
 
 
@@ -138,15 +143,19 @@ def read_terms(terms: Any, holds_labels: Callable[[Name], bool]) -> list[Block]:
         if isinstance(term, Factor):
             blocks.append(Block((), (), by=plain(name), levels=()))
             continue
-        block = _read_term(name, term if isinstance(term, Term) else Term(term), is_alone=len(terms) == 1)
-        has_levels = block.by is not None and (block.by in factors or holds_labels(block.by))
-        blocks.append(replace(block, levels=()) if has_levels else block)
+        if not isinstance(term, Term):
+            term = Term(term)
+        block = _read_term(name, term, is_alone=len(terms) == 1)
+        if block.by is not None and (block.by in factors or holds_labels(block.by)):
+            block = replace(block, levels=())
+        blocks.append(block)
     return blocks
 
 
-def _read_term(name: Any, term: Term, is_alone: bool) -> Block:
+def _read_term(name: object, term: Term, is_alone: bool) -> Block:
     bases = (term.basis.first, term.basis.second) if isinstance(term.basis, Tensor) else (term.basis,)
-    inputs = tuple(map(plain, name if isinstance(name, tuple) else (name,)))
+    names = name if isinstance(name, tuple) else (name,)
+    inputs = tuple(map(plain, names))
     if len(inputs) != len(bases):
         raise ValueError(f"terms[{name!r}]: a Tensor goes with a pair of column names, and a basis with one.")
     penalty = term.penalty
@@ -161,7 +170,8 @@ def _read_term(name: Any, term: Term, is_alone: bool) -> Block:
         )
     if isinstance(penalty, Smooth) and penalty.by == "gcv" and not is_one_curve:
         raise ValueError(f'terms[{name!r}]: several lams are chosen together by REML. Drop by="gcv".')
-    return Block(bases, inputs, penalty, shape, None if term.by is None else plain(term.by))
+    by = None if term.by is None else plain(term.by)
+    return Block(bases, inputs, penalty, shape, by)
 
 
 def block_starts(blocks: Sequence[Block]) -> list[int]:
@@ -170,7 +180,8 @@ def block_starts(blocks: Sequence[Block]) -> list[int]:
 
 
 def check_size(blocks: Sequence[Block]) -> None:
-    if (columns := block_starts(blocks)[-1]) > MAX_COLUMNS:
+    columns = block_starts(blocks)[-1]
+    if columns > MAX_COLUMNS:
         raise ValueError(
             f"terms have {columns:,} columns, past the limit of {MAX_COLUMNS:,}. Use fewer knots or levels."
         )

@@ -1,12 +1,13 @@
 """The one Optax loop."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
+from jaxtyping import Bool, Float, Int, PyTree
 
 from ..dispatch import Array
 from ..inputs import as_count
@@ -16,6 +17,13 @@ Optimizer: TypeAlias = optax.GradientTransformation | optax.MultiSteps
 
 # A loss that grows by this factor has diverged, though it may take many more steps to overflow.
 _BLOWN_UP = 1e12
+# Changes in the loss are judged against its best value, plus this share of its first.
+_FIRST_LOSS_SHARE = 1e-9
+# A run that stays within this share of its best loss, and gains nothing for so many windows, is jittering.
+_JITTER = 0.1
+_JITTER_WINDOWS = 3
+# No tolerance is tighter than this many rounding errors.
+_ROUNDING_ERRORS = 10
 
 
 class Descent(NamedTuple):
@@ -27,17 +35,17 @@ class Descent(NamedTuple):
         stopped: Whether the run has ceased to gain. That does not make its best point a minimum.
     """
 
-    model: Any
-    state: Any
-    best: Any
-    best_loss: Array
-    history: jax.Array
-    step: Array
-    stalls: Array
-    stopped: Array
-    diverged: Array
+    model: PyTree
+    state: PyTree
+    best: PyTree
+    best_loss: Float[Array, ""]
+    history: Float[jax.Array, " steps"]
+    step: Int[Array, ""]
+    stalls: Int[Array, ""]
+    stopped: Bool[Array, ""]
+    diverged: Bool[Array, ""]
 
-    def restart(self, model: Any, optimizer: optax.GradientTransformation) -> "Descent":
+    def restart(self, model: PyTree, optimizer: optax.GradientTransformation) -> "Descent":
         """Go on from another point, with the optimiser's memory cleared."""
         return self.resume()._replace(model=model, state=_strong(optimizer.init(model)))
 
@@ -52,10 +60,15 @@ class Stopping(NamedTuple):
     It never stops before step `earliest`. A loss below `floor` counts as zero.
     """
 
-    window: Any
-    tolerance: Any
-    earliest: Any = 0
-    floor: Any = 0.0
+    window: int | Int[Array, ""]
+    tolerance: float | Float[Array, ""]
+    earliest: int | Int[Array, ""] = 0
+    floor: float | Float[Array, ""] = 0.0
+
+
+# A line search gains at every step. Other optimisers wander, and need longer to show a gain.
+_LINE_SEARCH_STOPPING = Stopping(window=10, tolerance=1e-13)
+_FIRST_ORDER_STOPPING = Stopping(window=100, tolerance=1e-6)
 
 
 def descend(model: M, loss: Callable[[M], Array], *, optimizer: Optimizer, steps: int) -> tuple[M, jax.Array]:
@@ -64,7 +77,7 @@ def descend(model: M, loss: Callable[[M], Array], *, optimizer: Optimizer, steps
     It is pure, and runs under `jit` and `vmap`. It stops early once the loss has settled.
 
     Args:
-        model: Any pytree, such as an Equinox module.
+        model: PyTree pytree, such as an Equinox module.
         loss: Returns one number.
         optimizer: Any Optax optimiser, those with a line search too.
         steps: The most steps to take.
@@ -84,16 +97,19 @@ def descend(model: M, loss: Callable[[M], Array], *, optimizer: Optimizer, steps
 # Optax itself mixes counts with floats.
 @eqx.filter_jit
 @jax.numpy_dtype_promotion("standard")
-def _descend(model: Any, loss: Any, optimizer: Any, steps: int) -> tuple[Any, jax.Array]:
+def _descend(
+    model: M, loss: Callable[[M], Array], optimizer: optax.GradientTransformation, steps: int
+) -> tuple[M, jax.Array]:
     trained, fixed = eqx.partition(model, eqx.is_inexact_array)
 
-    def objective(trained: Any) -> Array:
+    def objective(trained: PyTree) -> Array:
         return loss(eqx.combine(trained, fixed))
 
     run = begin(trained, objective, optimizer, steps)
     run = advance(run, objective, optimizer, steps, stopping_for(run))
     rest = jnp.where(run.diverged, jnp.nan, run.best_loss)
-    return eqx.combine(run.best, fixed), jnp.where(jnp.arange(steps) < run.step, run.history, rest)
+    history = jnp.where(jnp.arange(steps) < run.step, run.history, rest)
+    return eqx.combine(run.best, fixed), history
 
 
 def read_optimizer(optimizer: Optimizer) -> optax.GradientTransformation:
@@ -106,7 +122,7 @@ def read_optimizer(optimizer: Optimizer) -> optax.GradientTransformation:
     return optimizer
 
 
-def searches_lines(state: Any) -> bool:
+def searches_lines(state: PyTree) -> bool:
     """Whether an optimiser's state keeps the loss and the gradient at the point that its search accepted."""
     if isinstance(state, optax.MultiStepsState):
         # Its search sees only a mean of gradients, and only now and then.
@@ -117,34 +133,39 @@ def searches_lines(state: Any) -> bool:
 
 
 def stopping_for(run: Descent) -> Stopping:
-    rounding = 10 * float(jnp.finfo(run.history.dtype).eps)
-    return (
-        Stopping(10, max(1e-13, rounding))
-        if searches_lines(run.state)
-        else Stopping(100, max(1e-6, rounding))
-    )
+    stopping = _LINE_SEARCH_STOPPING if searches_lines(run.state) else _FIRST_ORDER_STOPPING
+    rounding = _ROUNDING_ERRORS * float(jnp.finfo(run.history.dtype).eps)
+    return stopping._replace(tolerance=max(stopping.tolerance, rounding))
 
 
 def begin(
-    model: Any, loss: Callable[[Any], Array], optimizer: optax.GradientTransformation, steps: int
+    model: PyTree, loss: Callable[[PyTree], Array], optimizer: optax.GradientTransformation, steps: int
 ) -> Descent:
-    value, model = jax.eval_shape(loss, model), _strong(model)
+    value = jax.eval_shape(loss, model)
     if value.shape:
         raise ValueError(f"loss must return one number, but returned shape {value.shape}. Sum or average it.")
-    zero, no = jnp.zeros((), jnp.int32), jnp.array(False)
-    history = jnp.zeros(steps, value.dtype)
-    return Descent(
-        model, None, model, jnp.full((), jnp.inf, value.dtype), history, zero, zero, no, no
-    ).restart(model, optimizer)
+    model = _strong(model)
+    run = Descent(
+        model=model,
+        state=None,
+        best=model,
+        best_loss=jnp.full((), jnp.inf, value.dtype),
+        history=jnp.zeros(steps, value.dtype),
+        step=jnp.zeros((), jnp.int32),
+        stalls=jnp.zeros((), jnp.int32),
+        stopped=jnp.array(False),
+        diverged=jnp.array(False),
+    )
+    return run.restart(model, optimizer)
 
 
 def advance(
     run: Descent,
-    loss: Callable[[Any], Array],
+    loss: Callable[[PyTree], Array],
     optimizer: optax.GradientTransformation,
-    until: Any,
+    until: int | Int[Array, ""],
     stopping: Stopping,
-    sampled: Callable[[Any, Array], Array] | None = None,
+    sampled: Callable[[PyTree, Array], Array] | None = None,
 ) -> Descent:
     """Step until the run stops, diverges or has taken `until` steps.
 
@@ -153,13 +174,8 @@ def advance(
     update = optax.with_extra_args_support(optimizer).update
     searching = sampled is None and searches_lines(run.state)
 
-    def judged(run: Descent, value: Array) -> Descent:
-        better = value < run.best_loss
-        best = jax.tree.map(lambda new, old: jnp.where(better, new, old), run.model, run.best)
-        return run._replace(best=best, best_loss=jnp.where(better, value, run.best_loss))
-
     def step(run: Descent) -> Descent:
-        def objective(model: Any) -> Array:
+        def objective(model: PyTree) -> Array:
             return loss(model) if sampled is None else sampled(model, run.step)
 
         if searching:
@@ -170,7 +186,9 @@ def advance(
         history = run.history.at[run.step].set(value)
         diverged = ~(jnp.abs(value) <= _BLOWN_UP * (1 + jnp.abs(history[0]))) | jnp.isinf(value)
         changes, state = update(grad, run.state, run.model, value=value, grad=grad, value_fn=objective)
-        return (judged(run, value) if sampled is None else run)._replace(
+        if sampled is None:
+            run = _keep_best(run, value)
+        return run._replace(
             model=optax.apply_updates(run.model, changes),
             state=jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), state, run.state),
             history=history,
@@ -179,23 +197,42 @@ def advance(
         )
 
     def window(run: Descent) -> Descent:
-        before, end = run.best_loss, jnp.minimum(run.step + stopping.window, until)
+        before = run.best_loss
+        end = jnp.minimum(run.step + stopping.window, until)
         run = jax.lax.while_loop(lambda run: (run.step < end) & ~run.diverged, step, run)
         now = jnp.where(run.diverged, run.history[run.step], loss(run.model)).astype(run.history.dtype)
-        run = judged(run, jnp.where(run.diverged, jnp.nan, now))
-        size = jnp.abs(run.best_loss) + 1e-9 * jnp.abs(run.history[0]) + stopping.floor
-        stalls = jnp.where(before - run.best_loss <= stopping.tolerance * size, run.stalls + 1, 0)
-        # An optimiser that jitters about its best gets longer to beat it. One far above it has not settled.
-        above = now - run.best_loss
-        settled = (above <= stopping.tolerance * size) | ((stalls >= 3) & (above <= 0.1 * size))
-        # A line search that lets the loss rise has found no way down. The best point still stands.
-        stuck = searching & (run.step > 0) & ~(above <= 0.1 * size)
-        stopped = stuck | ((stalls > 0) & settled & (run.step >= stopping.earliest))
-        return run._replace(stalls=stalls, stopped=stopped, diverged=run.diverged & ~stuck)
+        run = _keep_best(run, jnp.where(run.diverged, jnp.nan, now))
+        return _judge_window(run, before, now, stopping, searching)
 
-    return jax.lax.while_loop(lambda run: (run.step < until) & ~run.stopped & ~run.diverged, window, run)
+    def is_running(run: Descent) -> Array:
+        return (run.step < until) & ~run.stopped & ~run.diverged
+
+    return jax.lax.while_loop(is_running, window, run)
 
 
-def _strong(tree: Any) -> Any:
+def _keep_best(run: Descent, value: Array) -> Descent:
+    """`value` is the loss of the current model."""
+    better = value < run.best_loss
+    best = jax.tree.map(lambda new, old: jnp.where(better, new, old), run.model, run.best)
+    return run._replace(best=best, best_loss=jnp.where(better, value, run.best_loss))
+
+
+def _judge_window(run: Descent, before: Array, now: Array, stopping: Stopping, searching: bool) -> Descent:
+    """Decide whether to stop, from the best loss `before` a window of steps and the loss `now`."""
+    size = jnp.abs(run.best_loss) + _FIRST_LOSS_SHARE * jnp.abs(run.history[0]) + stopping.floor
+    negligible = stopping.tolerance * size
+    stalls = jnp.where(before - run.best_loss <= negligible, run.stalls + 1, 0)
+
+    # An optimiser that jitters about its best gets longer to beat it. One far above it has not settled.
+    excess = now - run.best_loss
+    is_near_best = excess <= _JITTER * size
+    settled = (excess <= negligible) | ((stalls >= _JITTER_WINDOWS) & is_near_best)
+    # A line search that lets the loss rise has found no way down. The best point still stands.
+    search_failed = searching & (run.step > 0) & ~is_near_best
+    stopped = search_failed | ((stalls > 0) & settled & (run.step >= stopping.earliest))
+    return run._replace(stalls=stalls, stopped=stopped, diverged=run.diverged & ~search_failed)
+
+
+def _strong(tree: M) -> M:
     """Weakly typed arrays would change type in the first step, and compile the loop again."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), tree)
