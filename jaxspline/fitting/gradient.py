@@ -30,12 +30,17 @@ from .objective import Objective, by_span
 from .report import check_usable
 from .result import Fit
 from .sizing import is_unsized, warn_limited
-from .starts import Fences, Pilot, fences_for, mixing_for, pilot_for
+from .starts import LEAST_PADDED_ROWS, Fences, Pilot, fences_for, mixing_for, pilot_for
 from .training import Outcome, train
 
 MAX_STEPS = 10**7
 # An RSS under this share of the sums that it came from has lost its digits, and is found from the rows.
 _CANCELLED = 1e-5
+# How far inside its constraints a start is moved. A flat curve lies on all of them, and needs more.
+_MARGIN = 3e-5
+_FLAT_MARGIN = 0.1
+# As a share of the spread of y. An exact fit would leave the pinball loss no width to round over.
+_LEAST_CORNER = 1e-12
 
 
 @one_blas_thread
@@ -90,9 +95,8 @@ def fit_gradient(
     """
     basis, penalty, shape = read_model(basis, penalty, shape, "fit_gradient", "descend", x, y, weights)
     trainer = Trainer.of(loss, optimizer, steps, batch_size, free_knots, init, seed)
-    return trainer.fit_each(
-        [check_rows(x, y, weights, None, missing, basis.boundary)], basis, penalty, shape
-    )[0]
+    rows = check_rows(x, y, weights, None, missing, basis.boundary)
+    return trainer.fit_each([rows], basis, penalty, shape)[0]
 
 
 class Trainer(NamedTuple):
@@ -120,10 +124,18 @@ class Trainer(NamedTuple):
         check_choice("init", init, ("auto", "cold"))
         if optimizer is not None:
             optimizer = read_optimizer(optimizer)
-        steps = None if steps is None else as_count("steps", steps, 1, MAX_STEPS)
-        batch_size = None if batch_size is None else as_count("batch_size", batch_size, 1)
+        if steps is not None:
+            steps = as_count("steps", steps, 1, MAX_STEPS)
+        if batch_size is not None:
+            batch_size = as_count("batch_size", batch_size, 1)
         return cls(
-            read_loss(loss), optimizer, steps, batch_size, free_knots, init == "cold", as_count("seed", seed)
+            loss=read_loss(loss),
+            optimizer=optimizer,
+            steps=steps,
+            batch_size=batch_size,
+            free_knots=free_knots,
+            cold=init == "cold",
+            seed=as_count("seed", seed),
         )
 
     def fit_each(
@@ -134,24 +146,24 @@ class Trainer(NamedTuple):
             raise ValueError(
                 "Gradient steps never reach the lasso's exact zeros. Use fit, or Ridge or Smooth."
             )
-        size = max(256, bucket(max(len(rows.x) for rows in row_sets)))
-        layers, objectives = zip(
-            *(self._plan(rows, basis, penalty, shape, size) for rows in row_sets), strict=True
-        )
-        kinds = {(layer.raw.shape, type(each.loss)) for layer, each in zip(layers, objectives, strict=True)}
+        size = max(LEAST_PADDED_ROWS, bucket(max(len(rows.x) for rows in row_sets)))
+        plans = [self._plan(rows, basis, penalty, shape, size) for rows in row_sets]
+        layers = [layer for layer, _ in plans]
+        objectives = [objective for _, objective in plans]
+        kinds = {(layer.raw.shape, type(objective.loss)) for layer, objective in plans}
         if len(kinds) == 1:
-            runs = train(list(layers), list(objectives), self.optimizer, self.steps)
+            outcomes = train(layers, objectives, self.optimizer, self.steps)
         else:
-            runs = [
-                train([a], [b], self.optimizer, self.steps)[0]
-                for a, b in zip(layers, objectives, strict=True)
+            outcomes = [
+                train([layer], [objective], self.optimizer, self.steps)[0] for layer, objective in plans
             ]
-        return [self._finish(*each) for each in zip(row_sets, objectives, runs, strict=True)]
+        return [self._finish(*each) for each in zip(row_sets, objectives, outcomes, strict=True)]
 
     def _plan(
         self, rows: Rows, basis: Basis, penalty: Penalty | None, shape: Shape, size: int
     ) -> tuple[TrainableSpline, Objective]:
-        data_rows = rows
+        """The layer to start from, and what it is to minimise. Host rows are padded to `size`."""
+        untamed = rows
         fences = None if self.loss is squared else fences_for(rows)
         if fences is not None:
             rows = fences.tame(rows)
@@ -160,6 +172,8 @@ class Trainer(NamedTuple):
             basis, min_gap, _ = best_knots(rows, basis, shape, seed=self.seed)
         penalty = default_penalty(basis, penalty)
         basis = _sized(rows, basis, penalty)
+
+        # Least squares gives the start, the units and any lam that is not given.
         curve = Curve(basis, penalty, shape)
         solution = solve_rows(rows, curve)
         check_usable(curve, solution)
@@ -176,29 +190,39 @@ class Trainer(NamedTuple):
             penalty = penalty.at(solution.lam.sum() * pilot.curvature)
         as_squares = None if penalty is None else penalty.at(lam_of(penalty) / pilot.curvature)
         mixing = mixing_for(basis, sums, as_squares, shape, pilot.spread)
-        flat = np.ptp(pilot.coef[one]) == 0 and self.cold
+        is_flat = self.cold and np.ptp(pilot.coef[one]) == 0
+        margin = _FLAT_MARGIN if is_flat else _MARGIN
+
+        batch_size = self.batch_size
+        if batch_size is not None and batch_size >= len(rows.x):
+            batch_size = None
         with double_precision():
-            layer = TrainableSpline.near(
-                basis, pilot.coef, shape, self.free_knots, min_gap, 0.1 if flat else 3e-5, mixing
-            )
+            layer = TrainableSpline.near(basis, pilot.coef, shape, self.free_knots, min_gap, margin, mixing)
             key = jax.random.PRNGKey(self.seed)
-            batch_size = self.batch_size if self.batch_size and self.batch_size < len(rows.x) else None
-            by_moments = self.loss is squared and not self.free_knots and not batch_size
-            data: Any = sums if by_moments else _columns(data_rows, size)
-            if not (by_moments or self.free_knots or batch_size):
-                data = by_span(basis, *data)
-        unit = np.asarray(weight * pilot.curvature * pilot.spread**2)
-        loss = self._trained_loss(pilot, fences, rounded=self.optimizer is None and not batch_size)
-        relative_noise = np.asarray(pilot.noise / pilot.spread)
-        count = np.asarray(len(rows.x))
-        return layer, Objective(data, count, loss, penalty, unit, relative_noise, key, batch_size)
+            if self.free_knots or batch_size:
+                data = _columns(untamed, size)
+            elif self.loss is squared:
+                data = sums
+            else:
+                data = by_span(basis, *_columns(untamed, size))
+        objective = Objective(
+            data=data,
+            rows=np.asarray(len(rows.x)),
+            loss=self._trained_loss(pilot, fences, rounded=self.optimizer is None and not batch_size),
+            penalty=penalty,
+            unit=np.asarray(weight * pilot.curvature * pilot.spread**2),
+            noise=np.asarray(pilot.noise / pilot.spread),
+            key=key,
+            batch_size=batch_size,
+        )
+        return layer, objective
 
     def _trained_loss(self, pilot: Pilot, fences: Fences | None, rounded: bool) -> Loss:
         """A loss with the same minimum that is easier to descend."""
         loss = pilot.loss
         corner = loss.delta if isinstance(loss, Huber) else np.inf
         if isinstance(loss, Quantile):
-            corner = np.asarray(pilot.cost + 1e-12 * pilot.spread)
+            corner = np.asarray(pilot.cost + _LEAST_CORNER * pilot.spread)
             if rounded:
                 loss = RoundedQuantile(loss, corner)
         if fences is not None and corner is not None and corner < fences.reach / 2:
@@ -206,26 +230,9 @@ class Trainer(NamedTuple):
         return loss
 
     def _finish(self, rows: Rows, objective: Objective, outcome: Outcome) -> Fit:
+        _report(outcome)
         run = outcome.run
         layer = outcome.layer
-        if run.diverged:
-            advice = "Lower the learning rate" if run.step else "Check that the loss is defined near y"
-            raise FloatingPointError(
-                f"The fit diverged at step {run.step}, where its loss was {run.history[run.step]:.3g}. "
-                f"{advice}."
-            )
-        if not run.stopped:
-            warn(
-                f"The loss had not settled after {run.step:,} steps. Raise steps=, or use the default "
-                "optimizer.",
-                ConvergenceWarning,
-            )
-        elif not outcome.converged:
-            warn(
-                f"The loss stopped falling after {run.step:,} steps, but not at a minimum. Check that it has "
-                "one and is defined around it, or try another optimizer or batch_size.",
-                ConvergenceWarning,
-            )
         with double_precision():
             basis, coef = to_host(_curve(layer))
         penalty = None if objective.penalty is None else to_host(objective.penalty)
@@ -240,10 +247,37 @@ class Trainer(NamedTuple):
             loss = loss.loss
         fit = replace(fit, labels=rows.labels, converged=outcome.converged, extras={"history": history})
         if self.loss is not squared:
-            name = getattr(self.loss, "__name__", repr(getattr(loss, "exact", loss)))
-            scores = fit.scores._replace(edf=fit.scores.edf + self.free_knots * len(fit.knots))
+            if isinstance(loss, RoundedQuantile):
+                loss = loss.exact
+            name = getattr(self.loss, "__name__", repr(loss))
+            scores = fit.scores
+            if self.free_knots:
+                scores = scores._replace(edf=scores.edf + len(fit.knots))
             return replace(fit, estimator="loss", errors=None, notes=(f"Loss: {name}",), scores=scores)
-        return with_knot_errors(fit, rows) if self.free_knots else fit
+        if self.free_knots:
+            return with_knot_errors(fit, rows)
+        return fit
+
+
+def _report(outcome: Outcome) -> None:
+    """Refuse a run that diverged, and warn of one that did not reach a minimum."""
+    run = outcome.run
+    if run.diverged:
+        advice = "Lower the learning rate" if run.step else "Check that the loss is defined near y"
+        raise FloatingPointError(
+            f"The fit diverged at step {run.step}, where its loss was {run.history[run.step]:.3g}. {advice}."
+        )
+    if not run.stopped:
+        warn(
+            f"The loss had not settled after {run.step:,} steps. Raise steps=, or use the default optimizer.",
+            ConvergenceWarning,
+        )
+    elif not outcome.converged:
+        warn(
+            f"The loss stopped falling after {run.step:,} steps, but not at a minimum. Check that it has "
+            "one and is defined around it, or try another optimizer or batch_size.",
+            ConvergenceWarning,
+        )
 
 
 def _sized(rows: Rows, basis: Basis, penalty: Penalty | None) -> Basis:
@@ -275,22 +309,21 @@ def _constant(loss: Fenced, rows: Rows) -> float:
     """What the fences took from the sum of the losses."""
     with double_precision():
         constants = loss.constant(jnp.asarray(rows.y, float))
-        return float(jnp.sum(constants if rows.weights is None else constants * rows.weights))
+        if rows.weights is not None:
+            constants = constants * rows.weights
+        return float(jnp.sum(constants))
 
 
 @jax.jit
-def _curve(layer: TrainableSpline) -> tuple[Basis, Any]:
+def _curve(layer: TrainableSpline) -> tuple[Basis, Array]:
     return layer.basis, layer.frame_coef()
 
 
-def _columns(rows: Rows, size: int) -> tuple[Any, Any, Any]:
+def _columns(rows: Rows, size: int) -> tuple[Array, Array, Array]:
     """Host rows are padded, so that a similar n compiles nothing."""
     if is_jax(rows.y):
-        return (
-            rows.x.astype(float),
-            rows.y,
-            jnp.ones_like(rows.y, jnp.float32) if rows.weights is None else rows.weights,
-        )
+        weights = jnp.ones_like(rows.y, jnp.float32) if rows.weights is None else rows.weights
+        return rows.x.astype(float), rows.y, weights
     weights = np.ones(len(rows.x)) if rows.weights is None else rows.weights
     return pad(rows.x, size, fill=rows.x[0]), pad(rows.y, size), pad(weights, size)
 

@@ -73,7 +73,7 @@ class Objective(Node):
 
     def sampled(self, layer: TrainableSpline, step: Array) -> Array:
         """An unbiased estimate, from a minibatch."""
-        assert self.batch_size is not None
+        assert self.batch_size is not None and not isinstance(self.data, RowSums)
         key = jax.random.fold_in(self.key, step)
         chosen = jax.random.randint(key, (self.batch_size,), 0, self.rows)
         x, y, w = (column[chosen] for column in self.data)

@@ -25,11 +25,9 @@ def family_rows(
 def in_range(rows: Rows, family: str) -> Rows:
     """Refuse a response that the family cannot give. A Gaussian one takes in its offset."""
     likelihood = FAMILIES[family]
-    if likelihood.is_quadratic and rows.offset is None:
-        return rows
+    if likelihood.is_quadratic:
+        return _less_offset(rows)
     with double_precision():
-        if likelihood.is_quadratic:
-            return rows._replace(y=rows.y.astype(float) - rows.offset, offset=None)
         impossible = _live(rows, ~likelihood.allows(rows.y))
         if impossible.any():
             raise ValueError(
@@ -40,6 +38,13 @@ def in_range(rows: Rows, family: str) -> Rows:
             if fractional.any():
                 warn(f"{_first(rows, fractional)}. {likelihood.advice_on_fractions}.", ResponseWarning)
     return rows
+
+
+def _less_offset(rows: Rows) -> Rows:
+    if rows.offset is None:
+        return rows
+    with double_precision():
+        return rows._replace(y=rows.y.astype(float) - rows.offset, offset=None)
 
 
 def _is_fractional(y: Float[Array, " n"]) -> Bool[Array, " n"]:
