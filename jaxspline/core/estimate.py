@@ -13,11 +13,13 @@ from ..dispatch import Array, is_jax, namespace
 from ..inputs import as_count, check_choice
 from ..model.links import AbstractLink
 from ..tables import Key, column, columns_of
-from ..trees import Node
+from ..trees import Node, replace
 from . import additive
 from .additive import Additive, Coefficients
 from .covariance import FrameErrors, scaled, unit_errors
 from .curve import Curve
+from .free_knots import edf_with_knots, errors_with_knots, with_irls_weights
+from .passes import Data
 from .solution import Solution
 from .status import Status
 
@@ -113,6 +115,22 @@ class Estimate(Node):
         return cls._of(curve, solution, lam, curve.basis.knots, spline, predictor)
 
     @classmethod
+    def of_free_knots(cls, curve: Curve, solution: Solution, data: Data) -> "Estimate":
+        """From what `solve_free_knots` gives. The edf, sigma and standard errors allow for the knots."""
+        knots = curve.basis.knots
+        assert knots is not None
+        if not len(knots):
+            return cls.of_curve(curve, solution)
+        edf = edf_with_knots(solution.edf, len(knots), solution.sums.counts.n)
+        estimate = cls.of_curve(curve, solution._replace(edf=edf))
+        predictor = estimate._predictor
+        if curve.has_errors:
+            errors = errors_with_knots(curve.basis, with_irls_weights(curve, solution, data))
+            predictor = replace(predictor, errors=errors)
+        knots = namespace(knots).where(_is_void(solution), np.nan, knots)
+        return replace(estimate, knots=knots, _predictor=predictor)
+
+    @classmethod
     def of_terms(cls, model: Additive, solution: Solution) -> "Estimate":
         solution = voided(solution)
         predictor = _AdditivePredictor(model, model.coefficients(solution))
@@ -182,9 +200,13 @@ class Estimate(Node):
         return function(self)
 
 
+def _is_void(solution: Solution) -> Array:
+    return (solution.status == int(Status.BAD_DATA)) | (solution.status == int(Status.BAD_MODEL))
+
+
 def voided(solution: Solution) -> Solution:
     """With NaN for every number of a fit whose data or model were bad."""
-    is_void = (solution.status == int(Status.BAD_DATA)) | (solution.status == int(Status.BAD_MODEL))
+    is_void = _is_void(solution)
     if not is_jax(is_void) and not is_void:
         return solution
     xp = namespace(is_void)

@@ -2,7 +2,6 @@
 
 from typing import Any, Literal, NamedTuple
 
-import jax
 import numpy as np
 
 from ..bases import Basis
@@ -10,30 +9,37 @@ from ..bases._knotted import KnotBasis
 from ..bases._sample import Sample
 from ..core.curve import Curve
 from ..core.equations import RowSums
-from ..core.passes import grouped_chunk
-from ..dispatch import double_precision, jitted, pad, to_host
+from ..core.status import Status, gravest
+from ..dispatch import double_precision, pad
 from ..exceptions import trial_fits
 from ..inputs import Rows, as_count, as_positive, check_rows
-from ..kernels.rows import sum_rows
-from ..kernels.sums import Spans, Sums
-from ..knots.descent import Rules, first_walk, step
-from ..knots.moves import Points, Settled
-from ..knots.search import MAX_KNOTS, KnotSearch, capacity_for, padded_knots
+from ..knots.moves import KnotState
+from ..knots.rules import SWING, Points, Rules, default_gap, movable
+from ..knots.search import LEAST_PLACE, MAX_KNOTS, search_by_criterion, search_with_count
+from ..model.criteria import bic
 from ..model.shapes import Shape, check_shape
 from ..threads import one_blas_thread
 from ..trees import replace
-from .curves import center_of, fit_rows, sample_of
+from .curves import center_of, finish_fit, sample_of, solve_rows
 from .digest import Digest
 from .fit import AbstractCurveFitter, read_model
 from .fitter import carried_by
 from .knot_errors import with_knot_errors
+from .knot_polish import UnitScale, polish_on_rows
 from .report import outside_error
 from .result import Fit
 
 _MOST_POINTS = 2048
-_EXACT_STEPS = 40
-# By default, the curve may leave the range of y by this share of it.
-_SWING = 0.2
+# Points are padded to one of these counts, each of which compiles once.
+_POINT_COUNTS = (256, 1024 + 1, _MOST_POINTS + 1)
+# Even with `min_gap=0`, knots stay this share of the default gap apart.
+_LEAST_GAP = 1e-4
+# A range that no curve leaves.
+_UNLIMITED = 1e100
+# BIC takes an RSS under this share of the total sum of squares for a perfect fit.
+_PERFECT_FIT = 1e-12
+# Knots that fill the boundary exactly still fit, whatever the rounding.
+_ROOM_SLACK = 1e-9
 
 
 @one_blas_thread
@@ -74,9 +80,8 @@ def fit_knots(
         >>> fit_knots(x, abs(x - 0.31), BSpline(degree=1, n_knots=1)).knots.round(4)
         array([0.31])
     """
-    basis, _, shape = read_model(
-        basis, None, shape, "fit_knots", "least_squares and with_knots", x, y, weights
-    )
+    pure = "estimate with free_knots=True"
+    basis, _, shape = read_model(basis, None, shape, "fit_knots", pure, x, y, weights)
     rows = check_rows(x, y, weights, None, missing, basis.boundary)
     return _fit_checked(rows, basis, shape, min_gap, effort, seed)
 
@@ -84,67 +89,67 @@ def fit_knots(
 def _fit_checked(
     rows: Rows, basis: Basis, shape: Shape, min_gap: float | None = None, effort: int = 1, seed: int = 0
 ) -> Fit:
-    gap = None if min_gap is None else float(as_positive("min_gap", min_gap, or_zero=True))
-    effort, seed = as_count("effort", effort, 1, 1000), as_count("seed", seed)
-    found = best_knots(rows, basis, shape, gap, effort, seed)
-    return with_knot_errors(replace(fit_rows(rows, Curve(found.basis, None, shape)), notes=found.notes), rows)
+    if min_gap is not None:
+        min_gap = float(as_positive("min_gap", min_gap, or_zero=True))
+    effort = as_count("effort", effort, 1, 1000)
+    seed = as_count("seed", seed)
+    basis, _, report = best_knots(rows, basis, shape, min_gap, effort, seed)
+    curve = Curve(basis, None, shape)
+    solution = solve_rows(rows, curve)
+    status = gravest(np, {Status.NOT_CONVERGED: not report.converged}, solution.status)
+    fit = finish_fit(rows, curve, solution._replace(status=status))
+    return with_knot_errors(replace(fit, notes=report.notes + fit.notes), rows)
 
 
-class Found(NamedTuple):
-    basis: Basis
-    min_gap: float
+class SearchReport(NamedTuple):
+    """Whether the knots are at a local optimum, and what a summary should say of the search."""
+
+    converged: bool
     notes: tuple[str, ...]
 
 
 def best_knots(
     rows: Rows, basis: Basis, shape: Shape, min_gap: float | None = None, effort: int = 1, seed: int = 0
-) -> Found:
-    sample, center = sample_of(rows), center_of(rows)
+) -> tuple[Basis, float, SearchReport]:
+    """The basis on its best knots, and the least gap that they keep."""
+    sample = sample_of(rows)
+    center = center_of(rows)
+    basis = movable(basis)
     bare = _without_knots(basis, sample, shape)
-    (low, high), frame, count = np.asarray(bare.boundary), bare.frame(), getattr(basis, "n_knots", None)
-    digest, guarded = Digest.of(rows, sample, center, _MOST_POINTS), min_gap != 0
-    spacings = np.diff(digest.x) * (len(digest.x) - 1) / (len(sample.distinct) - 1)
-    # Where x is skewed, its mean spacing would bar knots from the very part that holds the rows.
-    usual = min(spacings.mean(), 10 * np.quantile(spacings, 0.1))
-    gap = usual if min_gap is None else max(min_gap, 1e-4 * usual)
+    scale = UnitScale(*np.asarray(bare.boundary))
+    digest = Digest.of(rows, sample, center, _MOST_POINTS)
+    gap = _least_gap(digest, sample, min_gap)
     columns = bare.columns_count + bare.added
-    most = _check_count(count, len(sample.distinct), columns, int((high - low) / gap * (1 + 1e-9)) - 1)
+    room = int(scale.width / gap * (1 + _ROOM_SLACK)) - 1
+    most = _check_count(basis.n_knots, len(sample.distinct), columns, room)
 
-    outliers = digest.outliers() & guarded
-    kept = Digest(*(part[~outliers] for part in digest))
-    reach = np.ptp(kept.y) * _SWING if guarded and np.ptp(kept.y) else 1e100
-    pins = (frame.implied[0] + 1 if frame.implied else 0, 2 if len(frame.implied) == 2 else 0)
-    limits = np.array([kept.y.min() - reach, kept.y.max() + reach])
-    rules = Rules(np.asarray(gap / (high - low)), limits, center, frame.degree, pins, shape)
-    size = next(size for size in (256, 1024 + 1, _MOST_POINTS + 1) if size > len(kept.x))
-    points = Points(pad((kept.x - low) / (high - low), size, fill=1), pad(kept.y, size), pad(kept.w, size))
-
-    def bic(found: Settled) -> float:
-        n, rss = kept.rows.sum(), found.cost + kept.within.sum() + 1e-12 * kept.w @ kept.y**2 + 1e-300
-        return n * np.log(rss) + np.log(n) * 2 * len(found.knots)
-
+    is_guarded = min_gap != 0
+    is_outlier = digest.outliers() & is_guarded
+    kept = Digest(*(part[~is_outlier] for part in digest))
+    rules = Rules.of(bare.frame(), shape, np.asarray(gap / scale.width), _limits(kept.y, is_guarded), center)
+    size = next(size for size in _POINT_COUNTS if size > len(kept.x))
+    points = Points(pad(scale.to_unit(kept.x), size, fill=1), pad(kept.y, size), pad(kept.w, size))
+    notes = []
     with double_precision():
-        if count is None:
+        if basis.n_knots is None:
             # Near saturation the RSS falls to zero and BIC would always win, so half the rows stay spare.
             most = min(most, int(kept.rows.sum() / 2 - columns) // 2)
-            knots = KnotSearch(rules, points, most).by_score(bic, effort, seed).knots
+            found = search_by_criterion(rules, points, most, lambda found: _bic(kept, found), effort, seed)
+            notes.append("The count of knots was chosen by BIC.")
         else:
-            start = None if basis.knots is None else np.clip((basis.knots - low) / (high - low), 1e-9, 1)
-            knots = KnotSearch(rules, points, most).with_count(count, start, effort, seed).knots
+            start = None if basis.knots is None else np.clip(scale.to_unit(basis.knots), LEAST_PLACE, 1)
+            found = search_with_count(rules, points, most, basis.n_knots, start, effort, seed)
+        knots = np.asarray(found.knots)
+        converged = bool(found.converged)
         if len(digest.x) < len(sample.distinct) and len(knots):
-            knots = _polish_on_rows(rows, rules, np.asarray(knots), low, high)
-    notes = ["The count of knots was chosen by BIC."] * (count is None)
-    notes += [f"The knots were placed without {outliers.sum()} isolated outlier(s)."] * bool(outliers.any())
-    return Found(bare.with_knots(low + (high - low) * knots), gap, tuple(notes))
+            knots, converged = polish_on_rows(rows, sample, scale, rules, knots)
+        knots = scale.to_x(knots, sample)
+    if is_outlier.any():
+        notes.append(f"The knots were placed without {is_outlier.sum()} isolated outlier(s).")
+    return bare.with_knots(knots), gap, SearchReport(converged, tuple(notes))
 
 
-def _without_knots(basis: Basis, sample: Sample, shape: Shape) -> KnotBasis:
-    is_smooth = isinstance(basis, KnotBasis) and basis.repeats == 1 and basis.degree + basis.integrations > 0
-    if not isinstance(basis, KnotBasis) or not is_smooth or basis.periodic or basis.spacing == "all":
-        raise ValueError(
-            f"The knots of {basis!r} cannot be optimised. Use BSpline of degree 1 or more, Natural or "
-            "ISpline, without period= or continuity=."
-        )
+def _without_knots(basis: KnotBasis, sample: Sample, shape: Shape) -> KnotBasis:
     with trial_fits():
         bare = basis.resized(0).place_on(sample)
     assert bare.boundary is not None
@@ -154,36 +159,37 @@ def _without_knots(basis: Basis, sample: Sample, shape: Shape) -> KnotBasis:
     return bare
 
 
-def _check_count(count: int | None, distinct: int, columns: int, fit_the_gap: int) -> int:
-    most = max(min(distinct - columns, fit_the_gap), 0)
-    if count is not None and count > min(most, MAX_KNOTS):
-        reason = f"{distinct} distinct x carry" if most < fit_the_gap else "min_gap leaves room for"
-        reason = reason if most < MAX_KNOTS else "the search is limited to"
-        raise ValueError(f"basis has {count} knots, but {reason} at most {min(most, MAX_KNOTS)}. Use fewer.")
-    return most
+def _least_gap(digest: Digest, sample: Sample, min_gap: float | None) -> float:
+    spacings_per_bin = (len(sample.distinct) - 1) / (len(digest.x) - 1)
+    usual = float(default_gap(digest.x, len(digest.x))) / spacings_per_bin
+    return usual if min_gap is None else max(min_gap, _LEAST_GAP * usual)
 
 
-def _polish_on_rows(rows: Rows, rules: Rules, knots: np.ndarray, low: float, high: float) -> np.ndarray:
-    """The same steps as on the digest, each from one pass over all the rows."""
-    count, size = len(knots), capacity_for(len(knots))
+def _limits(y: np.ndarray, is_guarded: bool) -> np.ndarray:
+    reach = SWING * np.ptp(y) if is_guarded and np.ptp(y) else _UNLIMITED
+    return np.array([y.min() - reach, y.max() + reach])
 
-    def sums_on(knots: np.ndarray) -> Sums:
-        spans = Spans.between(
-            np.r_[low, low + (high - low) * knots[-count:], high], rules.degree, len(rows.x)
-        )
-        sums = sum_rows(grouped_chunk, (spans, rules.center), (rows.y, rows.weights, rows.x))[0]
-        return Sums(*(np.pad(part[1 : count + 2], ((size - count, 0), (0, 0))) for part in sums))
 
-    knots = padded_knots(knots, size)
-    sums = sums_on(knots)
-    walk = jitted(first_walk)(rules, knots, sums)
-    for _ in range(_EXACT_STEPS):
-        walk = jitted(step)(rules, walk, sums)
-        trial, promise, cost = to_host((walk.trial, walk.promise, walk.best.cost))
-        if promise < 1e-10 * cost:
-            break
-        sums = sums_on(trial)
-    return jax.device_get(walk.best.knots)[-count:]
+def _bic(digest: Digest, found: KnotState) -> float:
+    """Each knot brings a place and a coefficient."""
+    n = digest.rows.sum()
+    floor = _PERFECT_FIT * digest.w @ digest.y**2 + np.finfo(float).tiny
+    rss = found.cost + digest.within.sum() + floor
+    return float(bic(n * np.log(rss), 2 * len(found.knots), n))
+
+
+def _check_count(count: int | None, distinct: int, columns: int, room: int) -> int:
+    """The most knots that the distinct x can carry, and that the least gap leaves `room` for."""
+    most = max(min(distinct - columns, room), 0)
+    if count is None or count <= min(most, MAX_KNOTS):
+        return most
+    if most >= MAX_KNOTS:
+        reason = "the search is limited to"
+    elif most < room:
+        reason = f"{distinct} distinct x carry"
+    else:
+        reason = "min_gap leaves room for"
+    raise ValueError(f"basis has {count} knots, but {reason} at most {min(most, MAX_KNOTS)}. Use fewer.")
 
 
 @carried_by(fit_knots)

@@ -1,226 +1,214 @@
-"""Moving knots downhill, with the coefficients solved in closed form at every step (variable projection).
+"""Moving knots downhill to a local optimum, on the blocks that the constraints leave free.
 
-Knots live on [0, 1]. They are padded to a fixed count with zeros, which add only spans of no width.
+The method is that of Marquardt (1963), "An algorithm for least-squares estimation of nonlinear parameters".
 """
 
-from math import comb
+from functools import partial
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jaxtyping import Bool, Float, Int
 
-from ..bases._frames import BSplineFrame
+from ..control import iterate, select
 from ..dispatch import Array
-from ..kernels.bsplines import bernstein, blossom, windows
-from ..kernels.sums import Sums, add_by
-from ..linalg.cone import Cone, ConeProblem
-from ..linalg.lapack import cholesky, invert_upper, solve_transposed, solve_upper
-from ..model.shapes import Shape, generators
-from ..trees import Node
+from ..kernels.sums import Spans, Sums, add_by, span_sums
+from ..linalg.lapack import cholesky, solve_transposed, solve_upper
+from .constraints import ActiveSet, active_set, share_before_gap, spaced
+from .kinks import best_hops, one_sided_scores, share_before_kink
+from .projection import KnotFit, evaluate_knots
+from .rules import Nearby, Points, Rules
 
-_RIDGE = 1e-12
-# The weight of an end condition, over that of the rows in its span.
-_PIN = 1e5
-
-
-class Rules(Node):
-    """What a placement must obey.
-
-    Attributes:
-        limits: The range that the curve should stay in, for y less its centre.
-        pins: The derivative that is zero at each end, or 0 for none.
-    """
-
-    min_gap: Array
-    limits: Array
-    center: Array
-    degree: int = eqx.field(static=True)
-    pins: tuple[int, int] = eqx.field(static=True)
-    shape: Shape = eqx.field(static=True)
-
-    def frame(self, knots: Array) -> BSplineFrame:
-        t = jnp.concatenate([jnp.zeros(self.degree + 1), knots, jnp.ones(self.degree + 1)])
-        return BSplineFrame(t, self.degree, "linear")
-
-    def span_grams(self, design: Array, pinned: Array) -> Array:
-        """The Gram matrix of each span's monomials. `pinned` weights each end's condition in each span."""
-        local = np.arange(self.degree + 1)
-        grams = design[..., local[:, None] + local]
-        for end, order in enumerate(self.pins):
-            if order:
-                row = np.array([(-1) ** k * comb(order, k) / comb(self.degree, k) for k in local])[
-                    :: 1 - 2 * end
-                ]
-                grams += pinned[end][..., None, None] * np.expand_dims(
-                    np.outer(row, row), tuple(range(grams.ndim - 2))
-                )
-        return grams
+_FIRST_DAMPING = 0.15
+# A step is good if it gains this share of what was predicted.
+_GOOD_GAIN = 0.25
+# What multiplies the damping after a good step, a poor one, and one that gains nothing.
+_AFTER_GOOD = 0.3
+_AFTER_POOR = 1.5
+_AFTER_FAILURE = 6.0
+# Even a knot with no curvature is damped, as if a move across its B-splines cost this share of the RSS.
+_LEAST_CURVATURE = 0.1
+# Knots are at an optimum if an undamped step would gain under this share of the RSS, or so many roundings.
+_STATIONARY = 1e-7
+_STATIONARY_ROUNDINGS = 100
 
 
-class Placement(NamedTuple):
-    """The fit on some knots, and its Gauss-Newton model.
+class Budget(NamedTuple):
+    """The most steps of a descent, and the share of the RSS that a step must be predicted to gain."""
+
+    steps: Int[Array, ""] | int
+    tolerance: Float[Array, ""] | float
+
+
+QUICK = Budget(4, 1e-3)
+CAREFUL = Budget(12, 1e-4)
+EXACT = Budget(500, 1e-10)
+
+
+class LMState(NamedTuple):
+    """The best fit so far, and the knots to try next.
 
     Attributes:
-        cost: The RSS, plus a fine if the curve leaves its limits.
-        pull: Half the RSS's gradient in the knots, negated.
-        curvature: Half its Hessian, with the coefficients projected out.
-        root: Of the inverse Gram matrix; on the active face if there is a shape.
-        joint: The Gram matrix of the curve's derivatives in the coefficients, then in the knots.
+        scores: The best fit's, to each side.
+        is_guarded: The knots that stay where the range guard stopped them.
+        is_hopping: The knot, if any, that the trial takes past some kinks.
+        has_hopped: The knots that have tried that in vain.
+        predicted_reduction: In the RSS, by the trial.
+        full_reduction: The same, had the step not been cut short at a constraint.
     """
 
-    knots: Array
-    cost: Array
-    pull: Array
-    curvature: Array
-    coef: Array
-    root: Array
-    weights: Array
-    pinned: Array
-    joint: Array
+    best: KnotFit
+    nearby: Nearby | None
+    scores: Float[Array, "k 2"]
+    active: ActiveSet
+    is_guarded: Bool[Array, " k"]
+    is_hopping: Bool[Array, " k"]
+    has_hopped: Bool[Array, " k"]
+    trial: Float[Array, " k"]
+    damping: Float[Array, ""]
+    predicted_reduction: Float[Array, ""]
+    full_reduction: Float[Array, ""]
+    steps: Int[Array, ""]
+
+    def is_done(self, budget: Budget) -> Bool[Array, ""]:
+        least = budget.tolerance * self.best.cost + self.best.rounding
+        is_spent = (self.steps > 0) & ~(self.full_reduction > least)
+        return is_spent | (self.steps >= budget.steps)
+
+    @property
+    def converged(self) -> Bool[Array, ""]:
+        """Heavy damping makes any step gain little, so that is no sign of an optimum."""
+        is_stationary = self.full_reduction * (1 + self.damping) <= _negligible(self.best)
+        return is_stationary & (self.best.cost < float("inf"))
 
 
-def place(rules: Rules, knots: Array, sums: Sums) -> Placement:
-    """`sums` are on the spans between the knots."""
-    frame, degree, count = rules.frame(knots), rules.degree, len(knots)
-    spans, size, breaks = frame.span_index, frame.size, frame.breaks
-    ends = jnp.stack([spans == (knots == 0).sum(), spans == count])
-    pinned = ends * _PIN * (sums.design.sum(1) + 1e-6 * sums.design.sum())[None]
-    grams, response = rules.span_grams(sums.design, pinned), sums.response[:, :-1]
-    weights, columns = (
-        bernstein(frame.t, degree, spans, breaks[:-1], breaks[1:]),
-        windows(np.arange(size), degree + 1, spans).T,
-    )
-    gram, rhs = _assemble(weights, grams, response, columns, size)
-    coef, root, drift = _solve(rules, knots, gram, rhs)
-
-    local = coef[columns]
-    curve = _times(weights.mT, local)
-    fitted = _times(grams, curve)
-    rss = sums.response[:, -1].sum() - (curve * (2 * response - fitted)).sum()
-    slopes = jnp.concatenate([weights, _knot_slopes(frame, local)], axis=1)
-    places = np.concatenate(
-        [columns, size + windows(np.arange(len(frame.t)), 2 * degree, spans + 1).T], axis=1
-    )
-    joint, pulls = _assemble(slopes, grams, response - fitted, places, size + len(frame.t))
-    kept = np.r_[:size, size + degree + 1 + np.arange(count)]
-    joint, pulls = joint[kept][:, kept], pulls[kept]
-    cross, own, pull = joint[:size, size:], joint[size:, size:], pulls[size:]
-    if drift is not None:
-        own += drift.T @ cross + cross.T @ drift + drift.T @ gram @ drift
-        cross, pull = cross + gram @ drift, pull + pulls[:size] @ drift
-    absorbed = root.T @ cross
-    cost = jnp.maximum(rss, 1e-14 * sums.response[:, -1].sum()) * (
-        1 + _fine(rules, curve, jnp.diff(breaks) > 0)
-    )
-    cost = jnp.where(jnp.isnan(cost), jnp.inf, cost)
-    return Placement(knots, cost, pull, own - absorbed.T @ absorbed, coef, root, weights, pinned, joint)
+def _negligible(fit: KnotFit) -> Float[Array, ""]:
+    return _STATIONARY * fit.cost + _STATIONARY_ROUNDINGS * fit.rounding
 
 
-def _times(matrices: Array, vectors: Array) -> Array:
-    return (matrices * vectors[..., None, :]).sum(-1)
+def spans_of(rules: Rules, knots: Array) -> Spans:
+    return Spans.between(rules.frame(knots).breaks, rules.degree, 0)
 
 
-def _assemble(local: Array, grams: Array, response: Array, places: Array, size: int) -> tuple[Array, Array]:
-    blocks = _times(local[:, None], _times(grams[:, None], local))
-    gram = add_by((places[:, :, None] * size + places[:, None]).ravel(), blocks.ravel(), size**2)
-    return gram.reshape(size, size), add_by(places.ravel(), _times(local, response).ravel(), size)
+def descend(rules: Rules, points: Points, knots: Float[Array, " k"], budget: Budget) -> LMState:
+    def read(knots: Array) -> tuple[Sums, Nearby | None]:
+        sums = Sums(*(part[1:-1] for part in span_sums(spans_of(rules, knots), *points)))
+        return sums, points.near(knots) if rules.has_kinks else None
+
+    def advance(state: LMState) -> LMState:
+        return step(rules, state, *read(state.trial))
+
+    first = first_state(rules, knots, *jax.eval_shape(read, knots))
+    return iterate(jnp, advance, partial(LMState.is_done, budget=budget), first)
 
 
-def _knot_slopes(frame: BSplineFrame, local: Array) -> Array:
-    """The derivative of each span's polynomial in each of the 2d knots that it depends on."""
-    degree, breaks = frame.degree, frame.breaks
-    near = windows(frame.t, 2 * degree, frame.span_index + 1)[:, None]
-    at_right = (np.arange(degree)[:, None] < np.arange(degree + 1))[..., None]
-    points = jnp.where(at_right, breaks[None, None, 1:], breaks[None, None, :-1])
-    slopes = jax.jacfwd(lambda move: blossom(near + move[:, None, None], local.T[:, None], points))(
-        jnp.zeros(2 * degree)
-    )
-    return jnp.moveaxis(slopes, 0, -1) * np.array([comb(degree, k) for k in range(degree + 1)])[None, None]
-
-
-def _solve(rules: Rules, knots: Array, gram: Array, rhs: Array) -> tuple[Array, Array, Array | None]:
-    """The coefficients, the inverse root, and how the coefficients of a shape drift with the knots."""
-    diagonal = jnp.diagonal(gram)
-    upper = cholesky(gram + jnp.diag(_RIDGE * diagonal + 1e-20 * diagonal.max()))
-    if not rules.shape:
-        root = invert_upper(upper)
-        return root @ (rhs @ root), root, None
-    (columns, free), shift = (
-        generators(rules.frame(knots), rules.shape),
-        rules.center * ("nonnegative" in rules.shape),
-    )
-    target = solve_transposed(upper, rhs + shift * gram.sum(1))
-    problem = ConeProblem.of(upper, target, Cone.of(jnp.asarray(columns), free))
-    face = problem.solve()
-    drift = jax.jacfwd(lambda knots: generators(rules.frame(knots), rules.shape)[0] @ face.weights)(knots)
-    return columns @ face.weights - shift, columns @ problem.inverse_root(face), drift
-
-
-def _fine(rules: Rules, curve: Array, live: Array) -> Array:
-    u, powers = np.linspace(0, 1, 9)[:, None], np.arange(rules.degree + 1)
-    values, (low, high) = _times((u**powers * (1 - u) ** powers[::-1])[None], curve), rules.limits
-    excess = jnp.max(jnp.maximum(low - values, values - high), where=live[:, None], initial=0)
-    return 1e3 * excess / (high - low)
-
-
-class Walk(NamedTuple):
-    """Levenberg-Marquardt's state: the best placement, the knots to try next, and the gain they promise."""
-
-    best: Placement
-    trial: Array
-    damping: Array
-    promise: Array
-
-
-def first_walk(rules: Rules, knots: Array, sums: Sums) -> Walk:
-    """`sums` give only the shapes."""
-    empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(place, rules, knots, sums))
-    return Walk(
-        empty._replace(cost=jnp.asarray(np.inf)),
-        spaced(knots, knots > 0, rules.min_gap),
-        jnp.asarray(0.03),
-        jnp.asarray(np.inf),
+def first_state(rules: Rules, knots: Array, sums: Sums, nearby: Nearby | None) -> LMState:
+    """`sums` and `nearby` give only their shapes."""
+    shapes = (jax.eval_shape(evaluate_knots, rules, knots, sums), nearby)
+    blank, nearby = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+    zero = blank.cost
+    none = jnp.zeros(len(knots), bool)
+    return LMState(
+        best=blank._replace(cost=zero + jnp.inf),
+        nearby=nearby,
+        scores=one_sided_scores(blank, None),
+        active=ActiveSet(jnp.zeros(len(knots) + 1, bool), none, blank.score),
+        is_guarded=none,
+        is_hopping=none,
+        has_hopped=none,
+        trial=spaced(knots, knots > 0, none, rules.min_gap),
+        damping=zero + _FIRST_DAMPING,
+        predicted_reduction=zero,
+        full_reduction=zero,
+        steps=jnp.zeros((), "int32"),
     )
 
 
-def step(rules: Rules, walk: Walk, sums: Sums) -> Walk:
-    """Judge the trial, whose sums these are, and propose the next."""
-    tried = place(rules, walk.trial, sums)
-    gain = walk.best.cost - tried.cost
-    best = jax.tree.map(
-        lambda new, old: jnp.where((gain > 0) | jnp.isinf(walk.best.cost), new, old), tried, walk.best
-    )
-    damping = walk.damping * jnp.where(gain > 0.25 * walk.promise, 0.3, jnp.where(gain > 0, 1.5, 6))
+def step(rules: Rules, state: LMState, sums: Sums, nearby: Nearby | None) -> LMState:
+    """Judge the trial, which these were read at, and propose the next."""
+    tried = evaluate_knots(rules, state.trial, sums)
+    gain = state.best.cost - tried.cost
+    is_good = gain > _GOOD_GAIN * jnp.maximum(state.predicted_reduction, 0)
+    factor = jnp.where(is_good, _AFTER_GOOD, jnp.where(gain > 0, _AFTER_POOR, _AFTER_FAILURE))
+    damping = jnp.where(state.is_hopping.any(), _FIRST_DAMPING, state.damping * factor)
+    has_hopped = state.has_hopped | (state.is_hopping & ~(gain > _negligible(state.best)))
+    state = _guarded(state._replace(damping=damping, has_hopped=has_hopped), tried)
+    # A short step on to a constraint may gain less than rounding shows, and must still be taken.
+    is_accepted = (gain > -tried.rounding) | (state.steps == 0)
+    accepted = state._replace(best=tried, nearby=nearby, scores=one_sided_scores(tried, nearby))
+    state = _propose(rules, select(jnp, is_accepted, accepted, state), is_cautious=~is_good)
+    return _hop_if_settled(rules, state)
 
-    knots, live, degree = best.knots, best.knots > 0, rules.degree
-    t, size = rules.frame(knots).t, len(knots)
-    reach = t[2 * degree + 1 : 2 * degree + 1 + size] - t[1 : 1 + size]
-    scale = jnp.where(live, jnp.abs(jnp.diagonal(best.curvature)) + 0.1 * best.cost / reach**2, 1)
-    curvature, pull = jnp.where(live[:, None] & live[None], best.curvature, 0), jnp.where(live, best.pull, 0)
-    # Neighbours that press on the least gap move as one, or else the projection would undo each step.
-    gaps, wish = jnp.diff(t[degree : degree + size + 2]), jnp.pad(pull / scale, 1)
-    around = jnp.pad(jnp.where(live, scale, 0), 1)
-    glue = 1e6 * (around[1:] + around[:-1]) * ((gaps < 1.001 * rules.min_gap) & (jnp.diff(wish) < 0))
-    links = jnp.where(live[:-1], glue[1:-1], 0)
-    matrix = (
-        curvature
-        + jnp.diag(damping * scale + glue[1:] + glue[:-1])
-        - jnp.diag(links, 1)
-        - jnp.diag(links, -1)
-    )
-    upper = cholesky(matrix)
-    move = jnp.nan_to_num(solve_upper(upper, solve_transposed(upper, pull)))
-    return Walk(
-        best, spaced(knots + move, live, rules.min_gap), damping, move @ (2 * pull - curvature @ move)
+
+def _guarded(state: LMState, tried: KnotFit) -> LMState:
+    """If the range guard bars even the shortest step, fix the knot nearest to the trouble, and go on."""
+    best = state.best
+    is_barred = (tried.cost > best.cost) & (tried.cost - tried.rss > best.cost - best.rss)
+    is_stuck = is_barred & (state.full_reduction <= _negligible(best))
+    distance = jnp.where(state.active.is_held, jnp.inf, abs(best.knots - tried.excursion))
+    is_nearest = jnp.arange(len(distance)) == distance.argmin()
+    return state._replace(
+        is_guarded=state.is_guarded | (is_stuck & is_nearest),
+        damping=jnp.where(is_stuck, _FIRST_DAMPING, state.damping),
     )
 
 
-def spaced(knots: Array, live: Array, min_gap: Array) -> Array:
-    """Nearby knots that are in order, and at least `min_gap` from each other and from the ends."""
-    count, later = live.sum(), np.tri(len(knots), dtype=bool)
-    rank = jnp.arange(1, len(knots) + 1) - len(knots) + count
-    slack = jnp.where(live, jnp.clip(knots - rank * min_gap, 0, 1 - (count + 1) * min_gap), 0)
-    rising = jnp.where(later, slack[None], 0).max(1) + jnp.where(later.T, slack[None], 1).min(1)
-    return jnp.where(live, rising / 2 + rank * min_gap, 0)
+def _propose(rules: Rules, state: LMState, is_cautious: Array) -> LMState:
+    """A cautious step stops on the constraints that it meets, so that the next one can rest on them."""
+    best = state.best
+    knots = best.knots
+    is_live = knots > 0
+    t = rules.frame(knots).t
+    reach = t[2 * rules.degree + 1 : -1] - t[1 : len(knots) + 1]
+    scale = jnp.where(is_live, abs(best.curvature.diagonal()) + _LEAST_CURVATURE * best.cost / reach**2, 1)
+    active = active_set(rules, knots, state.scores, scale, ~is_live | state.is_guarded)
+    curvature = jnp.where(active.is_held[:, None] | active.is_held[None], 0, best.curvature)
+    full = _block_step(curvature + jnp.diag(state.damping * scale), active)
+
+    move = full * jnp.where(is_cautious, share_before_gap(rules, knots, full), 1)
+    if state.nearby is not None:
+        move = jnp.where(_leaves_on_wrong_side(state.scores, active, move), 0, move)
+        move *= jnp.where(is_cautious, share_before_kink(knots, move, state.nearby, active.block), 1)
+    return state._replace(
+        active=active,
+        trial=spaced(knots + move, is_live, active.is_held, rules.min_gap),
+        predicted_reduction=move @ (2 * active.score - curvature @ move),
+        full_reduction=full @ (2 * active.score - curvature @ full),
+        steps=state.steps + 1,
+    )
+
+
+def _hop_if_settled(rules: Rules, state: LMState) -> LMState:
+    """At a local optimum, try instead the hop that is predicted to gain most."""
+    if state.nearby is None:
+        return state
+    best = state.best
+    moves, reductions = best_hops(rules, best, state.scores, state.nearby)
+    reductions = jnp.where((best.knots > 0) & ~state.is_guarded & ~state.has_hopped, reductions, 0)
+    reduction = reductions.max()
+    hops = state.converged & (reduction > _negligible(best))
+    is_hopping = hops & (jnp.arange(len(moves)) == reductions.argmax())
+    return state._replace(
+        is_hopping=is_hopping,
+        trial=jnp.where(hops, best.knots + jnp.where(is_hopping, moves, 0), state.trial),
+        predicted_reduction=jnp.where(hops, reduction, state.predicted_reduction),
+        full_reduction=jnp.where(hops, reduction, state.full_reduction),
+    )
+
+
+def _block_step(matrix: Float[Array, "k k"], active: ActiveSet) -> Float[Array, " k"]:
+    """Solve for the score, with one unknown for each block."""
+    size = len(matrix)
+    block = active.block
+    reduced = add_by(block, add_by(block, matrix, size).T, size)
+    upper = cholesky(reduced + jnp.diag(reduced.diagonal() == 0))
+    move = solve_upper(upper, solve_transposed(upper, add_by(block, active.score, size)))
+    return jnp.where(active.is_held, 0, move[block])
+
+
+def _leaves_on_wrong_side(scores: Array, active: ActiveSet, move: Array) -> Bool[Array, " k"]:
+    """Whether a block on a kink is pulled by the others to the side for which its score does not hold."""
+    block = active.block
+    shares = jnp.stack([active.score, abs(scores[:, 1] - scores[:, 0])], axis=1)
+    score, kink = add_by(block, shares, len(block))[block].T
+    return (kink > 0) & (score * move < 0)

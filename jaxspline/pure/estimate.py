@@ -11,10 +11,12 @@ from ..columns import as_vector, check_aligned, check_lengths, read, read_vector
 from ..core.additive import Additive
 from ..core.curve import Curve
 from ..core.estimate import Estimate, read_columns
+from ..core.free_knots import solve_free_knots
 from ..core.passes import Data
 from ..core.solution import Solution
 from ..dispatch import Array, follow_data, is_jax, namespace
 from ..kernels.batching import in_batches
+from ..knots.rules import movable
 from ..model.likelihoods import AbstractLikelihood, read_family
 from ..model.penalties import Penalty, check_penalty, default_penalty
 from ..model.shapes import read_shape
@@ -37,6 +39,7 @@ def estimate(
     link: str | None = None,
     weights: Any = None,
     offset: Any = None,
+    free_knots: bool = False,
 ) -> Estimate:
     """Fit one curve or an additive model, as a pure function of the data.
 
@@ -55,6 +58,8 @@ def estimate(
         link: The family's own, which is the default.
         weights: As in R's `lm`. A zero drops the row, whatever it holds, so folds can be weights.
         offset: Added on the link scale.
+        free_knots: For one curve, move the basis's knots to where they fit best, from several starts. It
+            takes the bases that `fit_knots` does. A penalty applies once the knots are placed.
 
     Example:
         >>> from jaxspline import Polynomial
@@ -66,10 +71,17 @@ def estimate(
     if isinstance(model, Mapping):
         if penalty is not None or shape is not None:
             raise TypeError("With several terms, give penalty= and shape= to each Term, and not to estimate.")
+        if free_knots:
+            raise TypeError(
+                "free_knots=True needs one curve. Pass a basis as model, or fix the terms' knots."
+            )
         return _estimate_terms(x, y, model, likelihood, weights, offset)
     curve = read_curve(model, default_penalty(model, penalty), shape, likelihood, "model")
     data = read_data(x, y, weights, offset, curve.basis)
-    return curve.basis.follow(estimate_curve, (data._replace(y=as_vector("y", data.y)),), (curve,))
+    if free_knots:
+        movable(curve.basis)
+    fitter = estimate_free_knots if free_knots else estimate_curve
+    return curve.basis.follow(fitter, (data._replace(y=as_vector("y", data.y)),), (curve,))
 
 
 def read_curve(basis: Any, penalty: Any, shape: Any, likelihood: AbstractLikelihood, argument: str) -> Curve:
@@ -100,6 +112,16 @@ def _optional(argument: str, values: Any) -> Array | None:
 def estimate_curve(data: Data, curve: Curve) -> Estimate:
     curve = curve.covering(data)
     return Estimate.of_curve(curve, solve_in_batches(curve, data))
+
+
+def estimate_free_knots(data: Data, curve: Curve) -> Estimate:
+    if not is_jax(data):
+        return _on_free_knots(curve, data)
+    return in_batches(_on_free_knots, _BATCH_ROWS // max(len(data.y), 1))(curve, data)
+
+
+def _on_free_knots(curve: Curve, data: Data) -> Estimate:
+    return Estimate.of_free_knots(*solve_free_knots(curve, data), data)
 
 
 def solve_in_batches(model: Curve | Additive, data: Data) -> Solution:
