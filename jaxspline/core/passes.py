@@ -64,11 +64,12 @@ class Chunk(NamedTuple):
         offset = 0.0 if offset is None else offset
         # A sound row keeps its values even at zero weight, so that the gradient of that weight is right.
         is_sound = likelihood.allows(y) & jnp.isfinite(sum(columns, w + offset)) & (w >= 0)
+        # Each value is mended on its own, so that a batch over y or the weights shares the work on x.
         return cls(
-            [jnp.where(is_sound, column, 0) for column in columns],
-            jnp.where(is_sound, y, 1),
+            [jnp.where(jnp.isfinite(column), column, 0) for column in columns],
+            jnp.where(likelihood.allows(y), y, 1),
             jnp.where(is_sound, w, 0),
-            jnp.where(is_sound, offset, 0),
+            jnp.where(jnp.isfinite(offset), offset, jnp.zeros_like(y)),
             ~is_sound & (w != 0),
         )
 
