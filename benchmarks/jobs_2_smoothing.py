@@ -38,6 +38,55 @@ def cross_validation(n):
     return Contest(ours, {"SciPy make_lsq_spline loop": scipy_loop}, close(1e-9))
 
 
+@job("10 folds x 10 sizes, binomial, n=1e4", 10, 10**4)
+def binomial_cross_validation(n):
+    import statsmodels.api as sm
+    from sklearn.linear_model import LogisticRegression
+
+    x = noisy_sine(n)[0]
+    rng = np.random.default_rng(1)
+    y = 1.0 * (rng.logistic(size=n) < 2 * np.sin(6 * x))
+    labels = rng.permutation(n) % 10
+    sizes = range(5, 15)
+
+    def loop(solve):
+        """One design for each size, and each fold starts from the last one's answer."""
+        ordered = np.sort(x)
+        scores = []
+        for df in sizes:
+            t = clamped(quantile_knots(ordered, df - 4), ends=ordered[[0, -1]])
+            design = interpolate.BSpline.design_matrix(x, t, 3).toarray()
+            coef = np.zeros(df)
+            eta = np.empty(n)
+            for fold in range(10):
+                test = labels == fold
+                coef = solve(design[~test], y[~test], coef)
+                eta[test] = design[test] @ coef
+            scores.append(2 * np.mean(np.logaddexp(0, eta) - y * eta))
+        return scores
+
+    def statsmodels(design, y, start):
+        model = sm.Logit(y, design, check_rank=False, hasconst=True)
+        return model.fit(start, disp=False, tol=1e-5, skip_hessian=True).params
+
+    def scikit_learn(design, y, start):
+        model = LogisticRegression(
+            C=np.inf, fit_intercept=False, solver="newton-cholesky", tol=1e-6, warm_start=True
+        )
+        model.coef_ = start[None].copy()
+        return model.fit(design, y).coef_[0]
+
+    def ours():
+        bases = [js.BSpline(df=df) for df in sizes]
+        return js.cross_validate(x, y, bases, folds=labels, family="binomial").scores
+
+    peers = {
+        "statsmodels Logit loop": partial(loop, statsmodels),
+        "scikit-learn newton-cholesky loop": partial(loop, scikit_learn),
+    }
+    return Contest(ours, peers, close(1e-5))
+
+
 @job('fit(x, y, family="binomial"), n=1,000', None, 1000, "binomial")
 @job('fit(x, y, family="binomial"), n=1e6', None, 10**6, "binomial")
 @job("fit(x, y), n=1,000", None, 1000, "gaussian")

@@ -2,7 +2,8 @@
 
 import tracemalloc
 import warnings
-from functools import partial
+from functools import partial, wraps
+from unittest.mock import Mock
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +12,9 @@ from common import R_W, R_X, R_Y, U, Y, close, noisy
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut, ShuffleSplit, TimeSeriesSplit
 
 import jaxspline as js
+from jaxspline import inputs
+from jaxspline.core import folds as core_folds
+from jaxspline.selection import held_out
 
 LABELS = np.arange(200) * 7 % 5
 SIZES = [js.Natural(df=df) for df in (2, 4, 7, 12)]
@@ -236,6 +240,85 @@ def test_a_partial_fitter_is_its_fitter(monkeypatch):
     monkeypatch.delattr("jaxspline.selection.held_out._refit")
     fitter = partial(js.fit, weights=R_W, family="gamma")
     close(js.cross_validate(R_X, R_Y, SIZES, folds=LABELS, fitter=fitter, family="gaussian").scores, wanted)
+
+
+def test_no_door_is_entered_again(monkeypatch):
+    # Every door checks its rows, and this is the last step of that.
+    check = Mock(side_effect=inputs.check_spread)
+    monkeypatch.setattr(inputs, "check_spread", check)
+    js.cross_validate(R_X, R_Y > 0, SIZES[:1], folds=LABELS, family="binomial", link="logit")
+    js.cross_validate(R_X, R_Y, [js.BSpline(1, n_knots=1)], folds=LABELS, fitter=js.fit_knots, effort=1)
+    assert check.call_count == 2
+
+
+@pytest.mark.parametrize("decorate", [lambda function: function, wraps(js.fit)], ids=["plain", "wraps"])
+def test_a_function_of_the_users_is_called(decorate):
+    @decorate
+    def clipped(x, y, basis, *, top, **options):
+        return js.fit(x, np.minimum(y, top), basis, **options)
+
+    cv = js.cross_validate(R_X, R_Y, SIZES, folds=LABELS, weights=R_W, fitter=partial(clipped, top=0.5))
+    close(cv.scores, by_loop(R_X, R_Y, SIZES, splits_of(LABELS), R_W, fitter=clipped, top=0.5), 1e-9)
+    assert (cv.scores > js.cross_validate(R_X, R_Y, SIZES, folds=LABELS, weights=R_W).scores).all()
+
+
+def test_a_wrapper_takes_the_arguments_of_its_door():
+    table = {"x": R_X, "g": np.array(["b", "a"] * 100), "y": R_Y}
+    cases = {
+        js.fit_knots: (R_X, R_Y, [js.BSpline(1, n_knots=1)]),
+        js.fit_additive: (table, "y", [{"x": js.Term(js.Natural(df=4), by="g"), "g": js.Factor()}]),
+    }
+    for door, given in cases.items():
+        wrapper = Mock(side_effect=door)
+        cv = js.cross_validate(*given, folds=LABELS, fitter=wraps(door)(wrapper))
+        close(cv.scores, js.cross_validate(*given, folds=LABELS, fitter=door).scores, 1e-9)
+        assert wrapper.call_count == 6
+
+
+def test_an_option_that_the_fitter_lacks_is_refused():
+    with pytest.raises(TypeError, match="fit_knots has no option 'family'"):
+        js.cross_validate(U, Y, SIZES, fitter=js.fit_knots, family="gamma")
+    with pytest.raises(TypeError, match="fit_knots takes no penalty"):
+        js.cross_validate(U, Y, SIZES, fitter=js.fit_knots, penalty=js.Smooth())
+
+
+def vmapped_and_looped(monkeypatch, *given, **options):
+    """Also the folds that were refitted after the vmapped solve, and how often that solve was traced."""
+    looped = js.cross_validate(*given, **options)
+    refit = Mock(side_effect=held_out._refit)
+    solve = Mock(side_effect=core_folds.solve_model)
+    monkeypatch.setattr("jaxspline.selection.batched._LEAST_WORK", 0)
+    monkeypatch.setattr(held_out, "_refit", refit)
+    monkeypatch.setattr(core_folds, "solve_model", solve)
+    vmapped = js.cross_validate(*given, **options)
+    close(vmapped.fold_scores, looped.fold_scores, 1e-6)
+    close(vmapped.edf, looped.edf, 1e-5)
+    return [list(call.args[-1]) for call in refit.call_args_list], solve.call_count
+
+
+def test_sizes_of_a_family_share_one_vmapped_solve(monkeypatch):
+    rng = np.random.default_rng(0)
+    offset = rng.normal(0, 0.3, 200)
+    y = rng.poisson(np.exp(1 + np.sin(R_X) + offset))
+    # Some rows lie in the tails, and 17 folds need two blocks.
+    bases = [js.Natural(df=df, boundary=np.quantile(R_X, [0.05, 0.95])) for df in (3, 5, 9)]
+    options = {"family": "poisson", "weights": R_W, "offset": offset, "folds": 17}
+    assert vmapped_and_looped(monkeypatch, R_X, y, bases, **options) == ([], 1)
+
+
+def test_lam_and_shape_are_learned_in_each_vmapped_fold(monkeypatch):
+    y = np.random.default_rng(0).gamma(5, np.exp(np.tanh(6 * U - 3)))
+    bases = [(js.BSpline(df=df), js.Smooth()) for df in (7, 10)]
+    options = {"family": "gamma", "shape": "increasing", "folds": KFold(3, shuffle=True, random_state=0)}
+    assert vmapped_and_looped(monkeypatch, U, y, bases, **options) == ([], 1)
+
+
+def test_a_vmapped_fold_that_fails_is_fitted_alone(monkeypatch):
+    y = np.random.default_rng(0).integers(2, size=101)
+    labels = np.where((U > 0.35) & (U < 0.65), 2, np.arange(101) % 2)
+    basis = js.BSpline(1, knots=[0.4, 0.5, 0.6])
+    refits, _ = vmapped_and_looped(monkeypatch, U, y, [basis], family="binomial", folds=labels)
+    assert refits == [[2]]
 
 
 def unit_cases():

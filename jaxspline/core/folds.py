@@ -77,18 +77,18 @@ def _assemble_groups(sums: Sums, extraction: Extraction, size: int) -> tuple[Arr
     """`Extraction.assemble` for all groups at once, so that the work on the fine spans is one product."""
     first, weights = extraction
     local = np.arange(weights.shape[-1])
-    product_degree = (local[:, None] + local)[..., None] == np.arange(2 * len(local) - 1)
-    pairs = sum(
-        weights[:, :, None, k, None] * (weights @ product_degree[k].astype(weights.dtype))[:, None]
-        for k in local
-    )
-    blocks = add_by(first, jnp.einsum("sijm,gsm->sijg", pairs, sums.design), size)
+    moments = sums.design[:, :, local[:, None] + local].transpose(1, 2, 3, 0)
+    half = jnp.einsum("sik,sklg->silg", weights, moments)
+    # The second product is written out, since it then fuses with the scatter.
+    blocks = jnp.asarray(sum(half[:, :, None, k] * weights[:, None, :, k, None] for k in local))
+    vectors = jnp.einsum("sik,gsk->sig", weights, sums.response[..., :-1])
+
+    groups = len(sums.design)
     column = np.minimum(np.arange(size)[:, None] + local, size - 1)
-    gram = add_by(
-        (column[:, :, None] * size + column[:, None]).ravel(), blocks.reshape(-1, blocks.shape[-1]), size**2
-    )
-    rhs = add_by(first, jnp.einsum("sik,gsk->sig", weights, sums.response[..., :-1]), size)
-    return gram.T.reshape(-1, size, size), add_by(column.ravel(), rhs.reshape(-1, rhs.shape[-1]), size).T
+    entry = column[:, :, None] * size + column[:, None]
+    grams = add_by(entry.ravel(), add_by(first, blocks, size).reshape(-1, groups), size**2)
+    scores = add_by(column.ravel(), add_by(first, vectors, size).reshape(-1, groups), size)
+    return grams.T.reshape(groups, size, size), scores.T
 
 
 def _held_out(model: Model, grams: Array, scores: Array, folds: Folds, band: int | None = None) -> HeldOut:

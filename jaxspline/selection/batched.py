@@ -1,8 +1,8 @@
 """The folds of curves that need IRLS, under `vmap`. Curves that pad to one size share one compilation."""
 
+import math
 from collections.abc import Iterator
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,11 +16,12 @@ from ..dispatch import Array, double_precision, is_jax, jitted, layout, pad, to_
 from ..fitting.curves import center_of, data_of
 from ..fitting.progress import progress
 from ..inputs import Rows
+from ..kernels.blocked import BlockedSpans, most_blocks, sort_into_blocks
 from ..kernels.sums import Extraction
 from ..model.designs import SpanDesign, curve_design
 from ..model.model import Model
 from ..threads import parallel_map
-from ..trees import replace
+from ..trees import build, replace
 from .shared_pass import BATCH_ENTRIES, grouped, padded_sizes
 from .splits import Splits
 
@@ -40,18 +41,79 @@ def batched_folds(
         return
     models = _padded_models(curves)
     training = Counts(*(splits.totals(total)[0] for total in counts))
-    device = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
     for members in grouped({index: layout(model) for index, model in models.items()}):
         if work * len(members) < _LEAST_WORK:
             continue
-        middle = members[len(members) // 2]
-        solve = partial(_solve, _fold_rows(rows, curves[middle], splits), splits, training, device)
-        # The first compiles the program, which the threads then share.
-        yield members[0], solve(models[members[0]])
-        others = [models[index] for index in members[1:]]
+        start = Start(center_of(rows), _starting_curve(rows, curves[members[len(members) // 2]]))
+        batch = _Batch(
+            FoldRows(data_of(rows), splits.group, start),
+            splits,
+            training,
+            max(_count_spans(models[index]) for index in members),
+            jax.config.jax_default_device,  # pyright: ignore[reportAttributeAccessIssue]
+        )
         # Programs that exchange sums between devices must start in the same order on each.
-        results = map(solve, others) if is_jax(rows.y) else parallel_map(solve, others)
-        yield from zip(members[1:], progress(results, "candidates", len(others)), strict=True)
+        run = map if is_jax(rows.y) else parallel_map
+        results = run(batch.solve, [models[index] for index in members])
+        yield from zip(members, progress(results, "candidates", len(members)), strict=True)
+
+
+class _Batch(NamedTuple):
+    """What the models of one compilation share. `training` holds the counts of each split."""
+
+    rows: FoldRows
+    splits: Splits
+    training: Counts
+    most_spans: int
+    device: Any
+
+    def solve(self, model: Model) -> HeldOut:
+        with double_precision(), jax.default_device(self.device):
+            model, rows = self._arranged(model)
+            results = []
+            for block in self._blocks_of_splits(rows.group.size, model.n_columns):
+                counts = Counts(*(total[block] for total in self.training))
+                results.append(jitted(held_out_from_rows)(model, rows, *self.splits.roles(block), counts))
+            by_field = zip(*to_host(results), strict=True)
+        return HeldOut(*(np.concatenate(parts)[: self.splits.splits] for parts in by_field))
+
+    def _blocks_of_splits(self, rows: int, columns: int) -> np.ndarray:
+        """The last block is filled with splits from the first, so that all have one shape."""
+        splits = self.splits.splits
+        most = min(_MOST_FOLDS, _MOST_WEIGHTS // rows, BATCH_ENTRIES // columns**2)
+        blocks = math.ceil(splits / max(most, 1))
+        return np.resize(np.arange(splits), (blocks, math.ceil(splits / blocks)))
+
+    def _arranged(self, model: Model) -> tuple[Model, FoldRows]:
+        """Host rows are padded, so that a similar n compiles nothing, and sorted by span if they have one."""
+        data, group, start = self.rows
+        if is_jax(data.y):
+            return model, self.rows
+        count = len(data.y)
+        design = model.design
+        if isinstance(design, SpanDesign):
+            blocks = _rounded_up(most_blocks(count, self.most_spans))
+            index, is_real = sort_into_blocks(design.reader, np.asarray(data.columns[0]), blocks)
+            model = replace(model, design=replace(design, reader=build(BlockedSpans, **vars(design.reader))))
+        else:
+            places = np.arange(_rounded_up(count))
+            index = places % count
+            is_real = places < count
+        data, group, values = jax.tree.map(lambda column: column[index], (data, group, start.values))
+        weights = is_real * (1.0 if data.weights is None else data.weights)
+        return model, FoldRows(data._replace(weights=weights), group, start._replace(values=values))
+
+
+def _rounded_up(count: int) -> int:
+    """To one of eight sizes between each power of two and the next."""
+    step = 1 << max(count.bit_length() - 4, 0)
+    return math.ceil(count / step) * step
+
+
+def _count_spans(model: Model) -> int:
+    """With the two tails."""
+    design = model.design
+    return int(design.reader.search.count) + 1 if isinstance(design, SpanDesign) else 0
 
 
 def _padded_models(curves: dict[int, Curve]) -> dict[int, Model]:
@@ -70,20 +132,6 @@ def _padded_models(curves: dict[int, Curve]) -> dict[int, Model]:
     return models
 
 
-def _fold_rows(rows: Rows, curve: Curve, splits: Splits) -> FoldRows:
-    """Host rows are padded, so that a similar n compiles nothing."""
-    data = data_of(rows)
-    start = Start(center_of(rows), _starting_curve(rows, curve))
-    if is_jax(rows.y):
-        return FoldRows(data, splits.group, start)
-    count = len(rows.y)
-    step = 1 << max(count.bit_length() - 3, 0)
-    padded = partial(jax.tree.map, lambda column: pad(column, -(-count // step) * step))
-    if data.weights is None:
-        data = data._replace(weights=np.ones(count))
-    return FoldRows(padded(data), padded(splits.group), start._replace(values=padded(start.values)))
-
-
 def _starting_curve(rows: Rows, curve: Curve) -> Array | None:
     """The values at the rows of one fit to them all, which saves each fold about half its passes.
 
@@ -96,16 +144,3 @@ def _starting_curve(rows: Rows, curve: Curve) -> Array | None:
         return None
     with double_precision():
         return curve.spline(solution)(rows.x.astype(float, copy=False))
-
-
-def _solve(rows: FoldRows, splits: Splits, training: Counts, device: Any, model: Model) -> HeldOut:
-    most = min(_MOST_FOLDS, _MOST_WEIGHTS // len(rows.group), BATCH_ENTRIES // model.n_columns**2)
-    blocks = -(-splits.splits // max(most, 1))
-    size = -(-splits.splits // blocks)
-    results = []
-    # The last block is filled with folds that the first has solved, so that all have one shape.
-    for block in np.resize(np.arange(splits.splits), (blocks, size)):
-        counts = Counts(*(total[block] for total in training))
-        with double_precision(), jax.default_device(device):
-            results.append(to_host(jitted(held_out_from_rows)(model, rows, *splits.roles(block), counts)))
-    return HeldOut(*(np.concatenate(parts)[: splits.splits] for parts in zip(*results, strict=True)))

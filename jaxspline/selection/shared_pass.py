@@ -24,8 +24,8 @@ from .splits import Splits, check_passes
 BATCH_ENTRIES = 2**23
 # How much memory the sums of all the groups may take.
 _MOST_BYTES = 2**30
-# Models of up to this many columns share one size, and so one compiled solve.
-_SMALL_MODEL = 64
+# Small models are all padded to the least of these sizes that holds them, and so share one compiled solve.
+_SMALL_SIZES = (16, 24, 32, 48, 64)
 
 
 class _Union(NamedTuple):
@@ -150,9 +150,9 @@ def _ends_of(frame: BSplineFrame) -> Hashable:
 
 
 def padded_sizes(frames: Mapping[int, Frame]) -> dict[int, int]:
-    sizes = {index: bucket(frame.size) for index, frame in frames.items()}
-    common = max((size for size in sizes.values() if size <= _SMALL_MODEL), default=0)
-    return {index: max(size, common) for index, size in sizes.items()}
+    largest = max((frame.size for frame in frames.values() if frame.size <= _SMALL_SIZES[-1]), default=0)
+    common = next(size for size in _SMALL_SIZES if size >= largest)
+    return {index: common if frame.size <= common else bucket(frame.size) for index, frame in frames.items()}
 
 
 def _by_group(rows: Rows, splits: Splits) -> Iterator[Rows]:
