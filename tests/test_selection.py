@@ -5,6 +5,7 @@ import warnings
 from functools import partial, wraps
 from unittest.mock import Mock
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -14,7 +15,9 @@ from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut, Shuffle
 import jaxspline as js
 from jaxspline import inputs
 from jaxspline.core import folds as core_folds
+from jaxspline.kernels.blocked import BlockedSpans, most_blocks, sort_into_blocks
 from jaxspline.selection import held_out
+from jaxspline.trees import build
 
 LABELS = np.arange(200) * 7 % 5
 SIZES = [js.Natural(df=df) for df in (2, 4, 7, 12)]
@@ -319,6 +322,18 @@ def test_a_vmapped_fold_that_fails_is_fitted_alone(monkeypatch):
     basis = js.BSpline(1, knots=[0.4, 0.5, 0.6])
     refits, _ = vmapped_and_looped(monkeypatch, U, y, [basis], family="binomial", folds=labels)
     assert refits == [[2]]
+
+
+@pytest.mark.parametrize("basis", [js.Step(knots=[0.2, 0.5]), js.BSpline(df=5, period=0.4)], ids=repr)
+def test_blocks_hold_every_row_once_and_one_span_each(basis):
+    spans = basis.place(U).frame().spans(0)
+    index, is_real = sort_into_blocks(spans, U, most_blocks(len(U), int(spans.search.count) + 1))
+    assert sorted(index[is_real]) == list(range(len(U)))
+    with jax.enable_x64(True):
+        wanted = spans([U]).sums(U, [U * Y], Y)
+        rows = build(BlockedSpans, **vars(spans))([U[index]])
+        found = rows.sums(U[index] * is_real, [(U * Y)[index] * is_real], Y[index] * is_real)
+    close(np.hstack(found), np.hstack(wanted), 1e-12)
 
 
 def unit_cases():
