@@ -36,9 +36,9 @@ from .training import Outcome, train
 MAX_STEPS = 10**7
 # An RSS under this share of the sums that it came from has lost its digits, and is found from the rows.
 _CANCELLED = 1e-5
-# How far inside its constraints a start is moved. A flat curve lies on all of them, and needs more.
-_MARGIN = 3e-5
-_FLAT_MARGIN = 0.1
+# The least that a bounded weight starts from. Those of a flat curve are all zero, and need a larger push.
+_FLOOR = 3e-5
+_FLAT_FLOOR = 0.1
 # As a share of the spread of y. An exact fit would leave the pinball loss no width to round over.
 _LEAST_CORNER = 1e-12
 
@@ -191,13 +191,13 @@ class Trainer(NamedTuple):
         as_squares = None if penalty is None else penalty.at(lam_of(penalty) / pilot.curvature)
         mixing = mixing_for(basis, sums, as_squares, shape, pilot.spread)
         is_flat = self.cold and np.ptp(pilot.coef[one]) == 0
-        margin = _FLAT_MARGIN if is_flat else _MARGIN
+        floor = _FLAT_FLOOR if is_flat else _FLOOR
 
         batch_size = self.batch_size
         if batch_size is not None and batch_size >= len(rows.x):
             batch_size = None
         with double_precision():
-            layer = TrainableSpline.near(basis, pilot.coef, shape, self.free_knots, min_gap, margin, mixing)
+            layer = TrainableSpline.near(basis, pilot.coef, shape, self.free_knots, min_gap, floor, mixing)
             key = jax.random.PRNGKey(self.seed)
             if self.free_knots or batch_size:
                 data = _columns(untamed, size)
