@@ -62,15 +62,18 @@ class Fourier(FormulaBasis):
         )
         # Whole periods go first, or a timestamp would lose its phase in the product.
         angle = jnp.fmod(x, self.period)[..., None] * rate
-        sin, cos = jnp.sin(angle), jnp.cos(angle)
+        sin = jnp.sin(angle)
+        cos = jnp.cos(angle)
         if order == INTEGRAL:
-            constant, sin, cos = x, (1 - cos) / rate, sin / rate
+            constant = x
+            waves = [(1 - cos) / rate, sin / rate]
         else:
             constant = jnp.full_like(x, order == 0)
+            waves = [sin, cos]
             for _ in range(order):
-                sin, cos = cos * rate, -sin * rate
-        waves = jnp.stack([sin, cos], -1).reshape(*x.shape, 2 * self.harmonics)
-        return jnp.concatenate([constant[..., None], waves], -1)
+                waves = [waves[1] * rate, -waves[0] * rate]
+        columns = jnp.stack(waves, -1).reshape(*x.shape, 2 * self.harmonics)
+        return jnp.concatenate([constant[..., None], columns], -1)
 
     def column_names(self, x: str) -> list[str]:
         return [

@@ -11,6 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from ..dispatch import Array, namespace, pad, room
 from ..kernels.bsplines import bernstein, nonzero, taylor, windows
@@ -54,9 +55,10 @@ class BSplineFrame(Frame):
         tails: An extrapolation mode, or "periodic".
         implied: Coefficients that the model fixes on the line between their neighbours, as a natural
             spline does at each end.
+        cycle: How many distinct B-splines a period holds, or 0 with no period.
     """
 
-    t: Array
+    t: Float[Array, " knots"]
     degree: int = eqx.field(static=True)
     tails: str = eqx.field(static=True)
     closed: str = eqx.field(static=True, default="left")
@@ -107,19 +109,21 @@ class BSplineFrame(Frame):
             return xp.asarray(self.fold[:, None] == np.arange(self.cycle), self.t.dtype)
         if not self.implied:
             return None
-        free, everyone, at = self.free, np.arange(self.size), self.greville
+        free = self.free
+        everyone = np.arange(self.size)
+        at = self.greville
         below = np.maximum(np.searchsorted(free, everyone, side="right") - 1, 0)
         above = np.searchsorted(free, everyone)
-        share = ((at - at[free[below]]) / nonzero(at[free[above]] - at[free[below]]) * (above > below))[
-            :, None
-        ]
+        low = at[free[below]]
+        high = at[free[above]]
+        share = ((at - low) / nonzero(high - low) * (above > below))[:, None]
         column = np.arange(len(free))
         return (below[:, None] == column) * (1 - share) + (above[:, None] == column) * share
 
-    def windows(self, coef: Array) -> Array:
+    def windows(self, coef: Float[Array, "frame curves"]) -> Float[Array, "terms spans curves"]:
         return windows(coef, self.degree + 1, self.span_index)
 
-    def pieces(self, local_coef: Array, order: int = 0) -> Pieces:
+    def pieces(self, local_coef: Float[Array, "terms spans curves"], order: int = 0) -> Pieces:
         """The curves that have these windows."""
         series = taylor(self.t, self.span_index, local_coef)
         pieces = Pieces.from_series(self.breaks, series, self.tails, self.closed)
@@ -127,7 +131,8 @@ class BSplineFrame(Frame):
 
     def identity(self, spans: int) -> Array:
         """The windows that pick out each B-spline of a span."""
-        xp, size = namespace(self), self.degree + 1
+        xp = namespace(self)
+        size = self.degree + 1
         return xp.broadcast_to(xp.eye(size, dtype=self.t.dtype)[:, None], (size, spans, size))
 
     def local(self, order: int, rows: int) -> "Local":
@@ -146,20 +151,26 @@ class BSplineFrame(Frame):
 
         Without `tails`, rows outside the boundary count for nothing.
         """
-        xp, last, ends = namespace(self), self.size - self.degree - 1, np.array([0, -1])
+        xp = namespace(self)
+        last = self.size - self.degree - 1
+        ends = np.array([0, -1])
         if edges is None:
-            at, span = self.breaks, self.span_index
+            at = self.breaks
+            span = self.span_index
         else:
-            at, span = edges, np.searchsorted(self.breaks, edges[:-1], side="right") - 1
+            at = edges
+            span = np.searchsorted(self.breaks, edges[:-1], side="right") - 1
         inside = bernstein(self.t, self.degree, span, at[:-1], at[1:])
-        left = right = 0 * inside[0]
+        left = 0 * inside[0]
+        right = left
         if tails:
             series = taylor(self.t, np.array([0, last]), self.identity(2))
             # A tail's u is in units of the end span of `edges`, and the series is in those of the frame's.
             ratio = xp.diff(at)[ends] / xp.diff(self.breaks)[ends]
             powers = np.arange(self.degree + 1, dtype=self.t.dtype)
             carried = ratio[:, None] ** powers[None] * tail_mask(self.tails, self.degree + 1)[None]
-            left, right = (series[:, end, end].T * carried[end, None] for end in (0, 1))
+            left = series[:, 0, 0].T * carried[0, None]
+            right = series[:, 1, 1].T * carried[1, None]
         first = np.concatenate([[0], span, [last]]).astype(np.int32)
         return Extraction(first, xp.concatenate([left[None], inside, right[None]]))
 
@@ -171,18 +182,19 @@ class Local(Node):
 
     def __call__(self, x: Array) -> tuple[jax.Array, jax.Array]:
         values, piece = self.table.with_piece(x)
-        return (jnp.clip(piece, 1, self.table.search.count - 1) - 1) >> 1, values
+        # The pieces are the left tail, two halves of each span, and the right tail.
+        half = jnp.clip(piece, 1, self.table.search.count - 1) - 1
+        return half >> 1, values
 
 
 class _Combined(Node):
     local: Local
-    coef: Array
+    coef: Float[Array, "frame curves"]
 
     def __call__(self, x: Array) -> jax.Array:
         first, values = self.local(x)
-        return jnp.asarray(
-            sum(values[..., j, None] * take(self.coef, first + j) for j in range(values.shape[-1]))
-        )
+        terms = (values[..., j, None] * take(self.coef, first + j) for j in range(values.shape[-1]))
+        return jnp.asarray(sum(terms))
 
 
 class Formula(Protocol):
@@ -195,7 +207,7 @@ class FormulaFrame(Frame):
     """Functions with no local support, the first of them constant. `extent` is where they matter."""
 
     formula: Formula
-    extent: Array
+    extent: Float[Array, " 2"]
     columns: int = eqx.field(static=True)
 
     @property
@@ -214,7 +226,7 @@ class FormulaCurves(Node):
     """Combinations of a formula's columns or, with no `coef`, the columns from `skip` on."""
 
     formula: Formula
-    coef: Array | None
+    coef: Float[Array, "frame curves"] | None
     order: int = eqx.field(static=True)
     skip: int = eqx.field(static=True, default=0)
 

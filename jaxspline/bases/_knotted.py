@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, Self, TypedDict
 
 import equinox as eqx
 import numpy as np
+from jaxtyping import Float
 
 from ..dispatch import Array, double_precision, is_traced, namespace
 from ..exceptions import KnotWarning, warn
@@ -17,6 +18,9 @@ from ._sample import Sample, quantiles
 from ._ties import ISOLATION
 
 Extrapolation = Literal["linear", "constant", "polynomial", "zero", "nan"]
+
+# A boundary may differ from its period by this share, as one that has passed through float32 does.
+_PERIOD_TOLERANCE = 1e-6
 
 
 class ColumnOptions(TypedDict, total=False):
@@ -45,11 +49,16 @@ class KnotOptions(ColumnOptions, total=False):
 
 
 class KnotBasis(Basis):
-    """A family of piecewise polynomials."""
+    """A family of piecewise polynomials.
 
-    knots: Array | None
-    boundary: Array | None
-    period: Array | None
+    Attributes:
+        repeats: How many times each knot stands in the knot vector.
+        wanted: How many knots are still to be placed.
+    """
+
+    knots: Float[Array, " knots"] | None
+    boundary: Float[Array, " 2"] | None
+    period: Float[Array, ""] | None
     degree: int = eqx.field(static=True)
     repeats: int = eqx.field(static=True)
     intercept: bool = eqx.field(static=True)
@@ -66,15 +75,16 @@ class KnotBasis(Basis):
     def _configure(
         self, options: KnotOptions, degree: int, continuity: int | None = None, period: Any = None
     ) -> None:
-        if unknown := options.keys() - KnotOptions.__optional_keys__:
+        unknown = options.keys() - KnotOptions.__optional_keys__
+        if unknown:
             raise TypeError(
                 f"{type(self).__name__} has no argument {min(unknown)!r}. "
                 f"Its knots are set by {', '.join(KnotOptions.__annotations__)}."
             )
         self.degree = as_count("degree", degree, 0, MAX_DEGREE)
-        self.repeats = (
-            1 if continuity is None else self.degree - as_count("continuity", continuity, -1, self.degree - 1)
-        )
+        self.repeats = 1
+        if continuity is not None:
+            self.repeats = self.degree - as_count("continuity", continuity, -1, self.degree - 1)
         self.intercept = bool(options.get("intercept", True))
         self.spacing = options.get("spacing", "quantile")
         self.extrapolate = options.get("extrapolate") or self.default_extrapolation
@@ -85,12 +95,15 @@ class KnotBasis(Basis):
             raise ValueError("A periodic basis repeats outside its boundary. Drop extrapolate= or period=.")
         self.boundary = _check_boundary(options.get("boundary"), self.period)
 
-        knots, n_knots, df = options.get("knots"), options.get("n_knots"), options.get("df")
+        knots = options.get("knots")
+        n_knots = options.get("n_knots")
+        df = options.get("df")
         if sum(size is not None for size in (knots, n_knots, df)) > 1:
             raise ValueError("Give only one of knots=, n_knots= and df=.")
         if isinstance(knots, str):
             check_choice("knots", knots, ("all",))
-            self.spacing, knots = "all", None
+            self.spacing = "all"
+            knots = None
         self.wanted = None if n_knots is None else as_count("n_knots", n_knots, 0, MAX_COLUMNS)
         if df is not None:
             self.wanted = self._knots_for(as_count("df", df, 1, MAX_COLUMNS))
@@ -99,8 +112,9 @@ class KnotBasis(Basis):
             raise ValueError("With intercept=False this basis has no columns. Add a knot.")
 
     def _columns(self, knots: int) -> int:
-        regions = (knots + 1) * self.repeats
-        return (regions if self.periodic else regions - self.repeats + self.degree + 1) - (not self.intercept)
+        knotless = self.repeats if self.periodic else self.degree + 1
+        count = knotless + knots * self.repeats
+        return count if self.intercept else count - 1
 
     def _knots_for(self, df: int) -> int:
         least = self._columns(0)
@@ -123,15 +137,14 @@ class KnotBasis(Basis):
         if is_traced(values) or not len(values):
             return values
         most = (self.degree + 1) // self.repeats if self.knots_may_repeat else 1
-        if (repeated := values[most:][values[most:] == values[:-most]]).size:
+        repeated = values[most:][values[most:] == values[:-most]]
+        if repeated.size:
             raise ValueError(
                 f"knots holds {repeated[0]:.10g} more than {most} time(s), the most for this basis."
             )
-        if (
-            boundary is not None
-            and not is_traced(boundary)
-            and not boundary[0] < values[0] <= values[-1] < boundary[1]
-        ):
+        if boundary is None or is_traced(boundary):
+            return values
+        if not boundary[0] < values[0] <= values[-1] < boundary[1]:
             raise ValueError(
                 f"knots must lie strictly inside the boundary {show(boundary)}, but run from "
                 f"{values[0]:.10g} to {values[-1]:.10g}. List only interior knots, or pass a wider boundary=."
@@ -185,9 +198,8 @@ class KnotBasis(Basis):
             return replace(self, boundary=boundary, knots=self._check_knots(self.knots, boundary))
         if self.spacing == "all":
             knots = np.asarray(self.support(sample).distinct)
-            return replace(
-                self, boundary=boundary, knots=knots[(knots > boundary[0]) & (knots < boundary[1])]
-            )
+            is_inside = (knots > boundary[0]) & (knots < boundary[1])
+            return replace(self, boundary=boundary, knots=knots[is_inside])
         if self.wanted is None:
             raise ValueError(
                 f"{self!r} has no size. Give it df=, n_knots= or knots=, or let a fitter choose one."
@@ -226,10 +238,12 @@ class KnotBasis(Basis):
             return np.asarray(self.boundary)
         if self.period is None:
             return sample.extent
-        period, given = float(self.period), self.knots if self.knots is not None and len(self.knots) else None
-        start = np.floor((sample.extent if given is None else given)[0] / period) * period
-        if given is not None and not start < given[0] <= given[-1] < start + period:
-            start = sample.extent[0]
+        period = float(self.period)
+        start = np.floor(sample.extent[0] / period) * period
+        if self.knots is not None and len(self.knots):
+            start = np.floor(self.knots[0] / period) * period
+            if not start < self.knots[0] <= self.knots[-1] < start + period:
+                start = sample.extent[0]
         return np.array([start, start + period])
 
     @property
@@ -242,19 +256,19 @@ class KnotBasis(Basis):
 
     def frame(self) -> BSplineFrame:
         assert self.knots is not None and self.boundary is not None
-        xp, degree = namespace(self), self.degree + self.integrations
-        low, high, inner = self.boundary[:1], self.boundary[1:], self.knots.repeat(self.repeats)
+        xp = namespace(self)
+        degree = self.degree + self.integrations
+        low = self.boundary[:1]
+        high = self.boundary[1:]
+        inner = self.knots.repeat(self.repeats)
         if not self.periodic:
             t = xp.concatenate([low.repeat(degree + 1), inner, high.repeat(degree + 1)])
             return BSplineFrame(t, degree, self.extrapolate, self.closed_side, self.implied)
         cycle = xp.concatenate([xp.repeat(low, self.repeats), inner])
         turns, index = np.divmod(np.arange(self.repeats - 1 - degree, len(cycle) + degree + 1), len(cycle))
         # The right end is set outright, since low + (high - low) need not round to high.
-        t = xp.where(
-            (turns == 1) & (index < self.repeats),
-            high,
-            cycle[index] + turns.astype(cycle.dtype) * (high - low),
-        )
+        is_right_end = (turns == 1) & (index < self.repeats)
+        t = xp.where(is_right_end, high, cycle[index] + turns.astype(cycle.dtype) * (high - low))
         return BSplineFrame(t, degree, "periodic", cycle=len(cycle))
 
     def curves(self, coef: Array | None, order: int, rows: int) -> Curves:
@@ -276,18 +290,24 @@ class KnotBasis(Basis):
         return {"degree": self.degree}
 
     def __repr__(self) -> str:
-        options = self._own_options() | {
-            "period": None if self.period is None else show(self.period),
-            "knots": '"all"' if self.spacing == "all" else None if self.knots is None else show(self.knots),
-            "df": self.df if self.knots is None else None,
-            "boundary": None if self.boundary is None else show(self.boundary),
-            "spacing": '"uniform"' if self.spacing == "uniform" else None,
-            "intercept": None if self.intercept else False,
-            "extrapolate": None
-            if self.extrapolate == self.default_extrapolation
-            else f'"{self.extrapolate}"',
-        }
-        return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in options.items() if v is not None)})"
+        options = [f"{name}={value}" for name, value in self._own_options().items() if value is not None]
+        if self.period is not None:
+            options.append(f"period={show(self.period)}")
+        if self.spacing == "all":
+            options.append('knots="all"')
+        elif self.knots is not None:
+            options.append(f"knots={show(self.knots)}")
+        if self.knots is None and self.df is not None:
+            options.append(f"df={self.df}")
+        if self.boundary is not None:
+            options.append(f"boundary={show(self.boundary)}")
+        if self.spacing == "uniform":
+            options.append('spacing="uniform"')
+        if not self.intercept:
+            options.append("intercept=False")
+        if self.extrapolate != self.default_extrapolation:
+            options.append(f'extrapolate="{self.extrapolate}"')
+        return f"{type(self).__name__}({', '.join(options)})"
 
 
 def prepend_zeros(coef: Array, count: int = 1) -> Array:
@@ -310,7 +330,8 @@ def _check_boundary(boundary: Any, period: Array | None) -> Array | None:
         return ends
     if is_traced((ends, period)):
         return namespace(ends, period).stack([ends[0], ends[0] + period])
-    if abs(ends[1] - ends[0] - period) > 1e-6 * period + 4 * np.spacing(abs(ends).max()):
+    tolerance = _PERIOD_TOLERANCE * period + 4 * np.spacing(abs(ends).max())
+    if abs(ends[1] - ends[0] - period) > tolerance:
         raise ValueError(
             f"boundary {show(ends)} must be one period long, and period={show(period)}. Change either."
         )

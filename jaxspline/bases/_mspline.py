@@ -34,7 +34,8 @@ class MSpline(KnotBasis):
 
     def from_frame(self, coef: Array) -> Array:
         free = self.frame().free
-        coef, areas = coef[free], self._areas()[free]
+        coef = coef[free]
+        areas = self._areas()[free]
         if self.intercept:
             return coef * areas
         return namespace(coef, areas).concatenate([coef[:1], (constant_first(coef) * areas)[1:]])

@@ -32,27 +32,30 @@ class Natural(KnotBasis):
     def implied(self) -> tuple[int, ...]:
         return 1, self.columns_count + self.added
 
-    def _mirrors(self) -> tuple[Array, Array]:
+    def _householder_vectors(self) -> tuple[Array, Array]:
         """The two Householder reflections in R's QR decomposition of the end conditions."""
         gaps = self.frame().greville_gaps
-        xp, size, start = namespace(gaps), len(gaps) + 1, self.added
+        xp = namespace(gaps)
+        size = len(gaps) + 1
+        start = self.added
 
         def curvature(near: Array, far: Array) -> Array:
             return pad(xp.stack([far, -near - far, near]) / (near + far), size)[:, None]
 
-        left, right = curvature(gaps[0], gaps[1])[start:], curvature(gaps[-1], gaps[-2])[::-1][start:]
-        first = _mirror(left)
-        return first, prepend_zeros(_mirror(_reflect(first, right)[1:]))
+        left = curvature(gaps[0], gaps[1])[start:]
+        right = curvature(gaps[-1], gaps[-2])[::-1][start:]
+        first = _householder_vector(left)
+        return first, prepend_zeros(_householder_vector(_reflect(first, right)[1:]))
 
     def to_frame(self, coef: Array) -> Array:
         return prepend_zeros(self.to_bsplines(coef), self.added)
 
     def to_bsplines(self, coef: Array) -> Array:
-        first, second = self._mirrors()
+        first, second = self._householder_vectors()
         return _reflect(first, _reflect(second, prepend_zeros(coef, 2)))
 
     def from_frame(self, coef: Array) -> Array:
-        first, second = self._mirrors()
+        first, second = self._householder_vectors()
         coef = coef if self.intercept else constant_first(coef)
         own = _reflect(second, _reflect(first, coef[self.added :]))[2:]
         return namespace(own).concatenate([coef[: self.added], own])
@@ -61,10 +64,11 @@ class Natural(KnotBasis):
         return {}
 
 
-def _mirror(column: Array) -> Array:
+def _householder_vector(column: Array) -> Array:
     xp = namespace(column)
     length = xp.sqrt((column**2).sum())
-    normal = column + (np.arange(len(column)) == 0)[:, None] * xp.where(column[0, 0] < 0, -length, length)
+    is_first = (np.arange(len(column)) == 0)[:, None]
+    normal = column + is_first * xp.where(column[0, 0] < 0, -length, length)
     return normal / xp.sqrt((normal**2).sum())
 
 

@@ -44,7 +44,8 @@ class Piecewise(KnotBasis):
         return same_bsplines(self)
 
     def column_names(self, x: str) -> list[str]:
-        ends, powers = [*np.asarray(self.knots), np.inf], power_names(x, self.degree)
+        ends = [*np.asarray(self.knots), np.inf]
+        powers = power_names(x, self.degree)
         regions = [f"[{ends[i]:.6g}, {ends[i + 1]:.6g})" for i in range(len(ends) - 1)]
         later = [
             name for region in regions for name in (region, *(f"{power}:{region}" for power in powers[1:]))

@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from ..dispatch import Array, double_precision, namespace
 from ..inputs import as_count
@@ -37,13 +38,15 @@ class Polynomial(FormulaBasis):
 
     degree: int = eqx.field(static=True)
     orthogonal: bool = eqx.field(static=True)
-    boundary: Array | None
+    boundary: Float[Array, " 2"] | None
     # Row 0 holds the centres and row 1 the norms of the three-term recurrence.
-    recurrence: Array | None
+    recurrence: Float[Array, "2 df"] | None
 
     def __init__(self, degree: int, orthogonal: bool = False) -> None:
-        self.degree, self.orthogonal = as_count("degree", degree, 0, MAX_DEGREE), bool(orthogonal)
-        self.boundary = self.recurrence = None
+        self.degree = as_count("degree", degree, 0, MAX_DEGREE)
+        self.orthogonal = bool(orthogonal)
+        self.boundary = None
+        self.recurrence = None
 
     @property
     def knots(self) -> Array:
@@ -65,20 +68,28 @@ class Polynomial(FormulaBasis):
         return placed.solved_orthogonally(sample) if self.orthogonal else placed
 
     def solved_orthogonally(self, sample: Sample) -> Self:
-        """A copy that is solved in polynomials orthogonal on the sample, which suit any spread of x."""
-        if (distinct := len(sample.distinct)) <= self.degree:
+        """A copy that is solved in polynomials orthogonal on the sample, which suit any spread of x.
+
+        See Forsythe (1957), "Generation and use of orthogonal polynomials for data-fitting with a digital
+        computer".
+        """
+        distinct = len(sample.distinct)
+        if distinct <= self.degree:
             raise ValueError(
                 f"{sample.name} has {distinct} distinct values, so degree can be at most {distinct - 1}."
             )
         with double_precision():
             x = sample.values - sample.extent[0]
-            centres, norms = [], [len(x) ** 0.5]
-            lower, current = 0 * x, 0 * x + 1 / norms[0]
+            centres = []
+            norms = [len(x) ** 0.5]
+            lower = 0 * x
+            current = 0 * x + 1 / norms[0]
             for _ in range(self.degree):
                 centres.append(float((x * current) @ current))
                 higher = (x - centres[-1]) * current - norms[-1] * lower
                 norms.append(float(higher @ higher) ** 0.5)
-                lower, current = current, higher / norms[-1]
+                lower = current
+                current = higher / norms[-1]
         return replace(self, recurrence=np.array([[*centres, 0.0], norms]))
 
     def stable_form(self) -> Basis:
@@ -105,21 +116,20 @@ class Polynomial(FormulaBasis):
         """The first Taylor coefficients about x of every function: shape (terms, *x.shape, df)."""
         xp = namespace(x, self)
         ones = xp.stack([xp.full_like(x, term == 0) for term in range(terms)])
-        centres, norms, back = [0] * self.df, [1] * self.df, [0] * self.df
+        centres = [0] * self.df
+        norms = [1] * self.df
+        back = [0] * self.df
         if self.orthogonal:
             assert self.recurrence is not None and self.boundary is not None
-            x, centres, norms, back = (
-                x - self.boundary[0],
-                self.recurrence[0],
-                self.recurrence[1],
-                self.recurrence[1],
-            )
+            x = x - self.boundary[0]
+            centres = self.recurrence[0]
+            norms = self.recurrence[1]
+            back = self.recurrence[1]
         series = [0 * ones, ones / norms[0]]
         for k in range(self.degree):
             shifted = xp.concatenate([0 * ones[:1], series[-1][:-1]])
-            series.append(
-                ((x - centres[k])[None] * series[-1] + shifted - back[k] * series[-2]) / norms[k + 1]
-            )
+            higher = (x - centres[k])[None] * series[-1] + shifted - back[k] * series[-2]
+            series.append(higher / norms[k + 1])
         return xp.stack([ones, *series[2:]], -1)
 
     def columns(self, x: Array, order: int) -> jax.Array:
@@ -135,10 +145,14 @@ class Polynomial(FormulaBasis):
 
     def column_names(self, x: str) -> list[str]:
         names = power_names(x, self.degree)
-        return names[:1] + [f"P{k}" for k in range(1, self.df)] if self.orthogonal else names
+        if not self.orthogonal:
+            return names
+        return names[:1] + [f"P{k}" for k in range(1, self.df)]
 
     def __repr__(self) -> str:
-        return f"Polynomial(degree={self.degree}{', orthogonal=True' * self.orthogonal})"
+        if self.orthogonal:
+            return f"Polynomial(degree={self.degree}, orthogonal=True)"
+        return f"Polynomial(degree={self.degree})"
 
 
 def polynomial(x: Any, degree: int, *, derivative: int = 0, integral: bool = False) -> Array:

@@ -14,7 +14,8 @@ from ._knotted import KnotBasis
 
 def powers_as_bsplines(frame: BSplineFrame) -> Array:
     """Column p holds the B-spline coefficients of x^p, by Marsden's identity."""
-    xp, degree = namespace(frame), frame.degree
+    xp = namespace(frame)
+    degree = frame.degree
     symmetric = [xp.ones(frame.size, frame.t.dtype)]
     for knot in windows(frame.t, degree, np.arange(frame.size) + 1):
         symmetric = [old + knot * lower for old, lower in zip([*symmetric, 0], [0, *symmetric], strict=True)]
@@ -23,9 +24,11 @@ def powers_as_bsplines(frame: BSplineFrame) -> Array:
 
 def bsplines_as_powers(frame: BSplineFrame, coef: Array, stride: int = 1) -> Array:
     """The coefficient of each power of x on every `stride`-th span: shape (d + 1, spans, curves)."""
-    spans, degree = frame.span_index[::stride], frame.degree
+    spans = frame.span_index[::stride]
+    degree = frame.degree
     series = taylor(frame.t, spans, windows(coef, degree + 1, spans))[:, 0]
-    left, right = frame.breaks[spans, None], frame.breaks[spans + 1, None]
+    left = frame.breaks[spans, None]
+    right = frame.breaks[spans + 1, None]
     terms = [series[k] / (right - left) ** k for k in range(degree + 1)]
     shifted = [
         sum(comb(k, p) * terms[k] * (-left) ** (k - p) for k in range(p, degree + 1))

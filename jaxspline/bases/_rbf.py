@@ -101,9 +101,13 @@ class RBF(FormulaBasis):
                 * (jax.lax.erf(z) - jax.lax.erf((centers.min() - centers) / self.width))
             )
         else:
-            constant, lower, bumps = jnp.full_like(x, order == 0), 0, jnp.exp(-(z**2))
+            constant = jnp.full_like(x, order == 0)
+            lower = 0
+            bumps = jnp.exp(-(z**2))
             for k in range(order):  # Hermite's recurrence
-                lower, bumps = bumps, -2 * (z * bumps + k * lower / self.width) / self.width
+                higher = -2 * (z * bumps + k * lower / self.width) / self.width
+                lower = bumps
+                bumps = higher
         return jnp.concatenate([constant[..., None], bumps], -1)
 
     def column_names(self, x: str) -> list[str]:
@@ -111,8 +115,10 @@ class RBF(FormulaBasis):
 
     def __repr__(self) -> str:
         given = {"centers": self.centers, "width": self.width}
-        options = [f"df={self.wanted}"] * (self.wanted is not None)
-        return f"RBF({', '.join(options + [f'{k}={show(v)}' for k, v in given.items() if v is not None])})"
+        options = [f"{name}={show(value)}" for name, value in given.items() if value is not None]
+        if self.wanted is not None:
+            options.insert(0, f"df={self.wanted}")
+        return f"RBF({', '.join(options)})"
 
 
 def rbf(x: Any, centers: Any, width: Any, *, derivative: int = 0, integral: bool = False) -> Array:

@@ -23,7 +23,8 @@ class Sample:
 
     @cached_property
     def values(self) -> Array:
-        x, weights = self._x, self._weights
+        x = self._x
+        weights = self._weights
         if not getattr(x, "is_fully_addressable", True):
             raise ValueError(
                 f"{self.name} is spread over several processes, so knots cannot be placed from it. "

@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from ..columns import as_numbers, check_aligned, read, snap
 from ..dispatch import Array, is_jax, is_traced, namespace, pad, remembered, to_host
@@ -23,6 +24,13 @@ from ._polynomial import Polynomial
 
 if TYPE_CHECKING:
     from scipy.interpolate import PPoly
+
+# With more coefficients than this many, and so many more for each x, it pays to drop the knots far from x.
+_MANY_COEFFICIENTS = 1024
+_COEFFICIENTS_AN_X = 16
+# A spline that turns by no more than this many rounding errors is monotone.
+_ROUNDING_ERRORS = 100
+_GRID_POINTS_A_COLUMN = 8
 
 
 @final
@@ -55,8 +63,11 @@ class Spline(Module):
         self, basis: Basis, coef: Any, intercept: Any = 0.0, slope: Any = 0.0, *, level_tails: bool = False
     ) -> None:
         check_basis(basis)
-        self.basis, self.coef, self.level_tails = basis, as_numbers("coef", coef), level_tails
-        self.intercept, self.slope = as_numbers("intercept", intercept), as_numbers("slope", slope)
+        self.basis = basis
+        self.coef = as_numbers("coef", coef)
+        self.level_tails = level_tails
+        self.intercept = as_numbers("intercept", intercept)
+        self.slope = as_numbers("slope", slope)
         if self.coef.ndim not in (1, 2) or len(self.coef) != basis.columns_count:
             raise ValueError(
                 f"coef must have shape ({basis.df},) or ({basis.df}, curves); got {self.coef.shape}."
@@ -73,7 +84,8 @@ class Spline(Module):
         basis = basis.stable_form()
         model = basis.from_frame(coef.reshape(len(coef), -1)).reshape(-1, *coef.shape[1:])
         line = pad(model[: basis.added], 2)
-        intercept, slope = line[0, ...], line[1, ...]
+        intercept = line[0, ...]
+        slope = line[1, ...]
         return build(
             cls,
             basis=basis,
@@ -109,31 +121,41 @@ class Spline(Module):
         """The same function, tails included, as SciPy's piecewise polynomial."""
         from scipy.interpolate import PPoly
 
-        basis, extrapolate = to_host(self.basis), True
+        basis = to_host(self.basis)
+        extrapolate = True
         if isinstance(basis, KnotBasis):
             frame = basis.frame()
-            degree, breaks = frame.degree, np.unique(frame.breaks).astype(float)
+            degree = frame.degree
+            breaks = np.unique(frame.breaks).astype(float)
             length = breaks[-1] - breaks[0]
+            # SciPy's intervals are closed on the left, so the breaks of others move one float further.
             nudged = breaks + np.spacing(np.maximum(abs(breaks), length))
-            breaks[1:-1] = (nudged if frame.closed == "right" else breaks)[1:-1]
-            if frame.tails in ("periodic", "nan"):
-                extrapolate = frame.tails == "periodic" and "periodic"
+            if frame.closed == "right":
+                breaks[1:-1] = nudged[1:-1]
+            if frame.tails == "periodic":
+                extrapolate = "periodic"
+            elif frame.tails == "nan":
+                extrapolate = False
             else:
                 breaks = np.r_[breaks[0] - length, breaks[:-1], nudged[-1], breaks[-1] + length]
         elif isinstance(basis, Polynomial):
-            degree, breaks = basis.degree, np.array([0.0, 1.0]) if basis.boundary is None else basis.boundary
+            degree = basis.degree
+            breaks = np.array([0.0, 1.0]) if basis.boundary is None else basis.boundary
         else:
             raise TypeError(
                 f"{type(basis).__name__} is not piecewise polynomial, so SciPy has no form for it."
             )
         if extrapolate == "periodic" and np.any(self.slope):
             raise ValueError("A periodic spline with a slope has no form in SciPy. Set slope=0.")
-        terms = [self(breaks[:-1], k) / factorial(k) for k in range(max(degree, int(np.any(self.slope))) + 1)]
+        if np.any(self.slope):
+            degree = max(degree, 1)
+        terms = [self(breaks[:-1], k) / factorial(k) for k in range(degree + 1)]
         return PPoly(np.stack(terms[::-1]), breaks, extrapolate)
 
     def frame_coef(self) -> Array:
         """The inverse of `from_frame`, with a column for each curve."""
-        frame, coef = self.basis.frame(), self.basis.to_frame(self.coef.reshape(len(self.coef), -1))
+        frame = self.basis.frame()
+        coef = self.basis.to_frame(self.coef.reshape(len(self.coef), -1))
         coef = coef + frame.one[:, None] * self.intercept.reshape(1, -1)
         if not isinstance(frame, BSplineFrame):
             return coef
@@ -142,9 +164,13 @@ class Spline(Module):
     @remembered
     def evaluator(self, order: int, rows: int) -> "Evaluator":
         """A pytree that evaluates this spline inside a kernel."""
-        xp, coef = namespace(self), self.coef.reshape(len(self.coef), -1)
+        xp = namespace(self)
+        coef = self.coef.reshape(len(self.coef), -1)
         line = xp.stack([xp.broadcast_to(term, coef.shape[1:]) for term in (self.intercept, self.slope)])
-        line = xp.stack([line[1], 0 * line[1]]) if order == 1 else line * (order == 0)
+        if order == 1:
+            line = xp.stack([line[1], 0 * line[1]])
+        elif order != 0:
+            line = 0 * line
         if not self.level_tails or not isinstance(self.basis, KnotBasis):
             return Evaluator(self.basis.curves(coef, order, rows), line, self.coef.ndim == 1)
         frame = self.basis.frame()
@@ -154,8 +180,10 @@ class Spline(Module):
 
 
 class Evaluator(Node):
+    """Curves plus a line, whose rows are its intercept and its slope. A `single` curve has no last axis."""
+
     curves: Curves
-    line: Array
+    line: Float[Array, "2 curves"]
     single: bool = eqx.field(static=True)
 
     def __call__(self, x: Array) -> jax.Array:
@@ -165,7 +193,8 @@ class Evaluator(Node):
 
 
 def _evaluate(x: Array, spline: Spline, *, order: int) -> Array:
-    if len(spline.coef) > 1024 + 16 * x.size and order != INTEGRAL and not is_jax((x, spline)):
+    is_large = len(spline.coef) > _MANY_COEFFICIENTS + _COEFFICIENTS_AN_X * x.size
+    if is_large and order != INTEGRAL and not is_jax((x, spline)):
         spline = _near(x, spline)
     evaluator = spline.evaluator(order, typical(x.size))
     return map_rows(Evaluator.__call__, evaluator, x, spline.coef.shape[1:])[()]
@@ -176,7 +205,8 @@ def _near(x: Array, spline: Spline) -> Spline:
     frame = spline.basis.frame()
     if not isinstance(frame, BSplineFrame) or frame.cycle or frame.closed != "left" or spline.level_tails:
         return spline
-    degree, places = frame.degree, np.searchsorted(frame.t, x.ravel(), side="right")
+    degree = frame.degree
+    places = np.searchsorted(frame.t, x.ravel(), side="right")
     around = np.r_[places, 0, frame.size][:, None] + np.arange(-2 * degree - 1, 2 * degree + 2)
     kept = np.unique(np.clip(around, 0, len(frame.t) - 1))
     basis = replace(
@@ -191,12 +221,17 @@ def _near(x: Array, spline: Spline) -> Spline:
 
 def _integrate(a: Array, b: Array, spline: Spline) -> Array:
     xp = namespace(a, b, spline)
-    a, b = (xp.expand_dims(end, tuple(range(max(a.ndim, b.ndim) - end.ndim))) for end in (a, b))
+    ndim = max(a.ndim, b.ndim)
+    a = xp.expand_dims(a, tuple(range(ndim - a.ndim)))
+    b = xp.expand_dims(b, tuple(range(ndim - b.ndim)))
     area = _evaluate(b, spline, order=INTEGRAL) - _evaluate(a, spline, order=INTEGRAL)
     if spline.level_tails or (xp is np and not (spline.intercept.any() or spline.slope.any())):
         return area
-    a, b = (a[..., None], b[..., None]) if spline.coef.ndim == 2 else (a, b)
-    intercept, slope = (xp.broadcast_to(term, area.shape) for term in (spline.intercept, spline.slope))
+    if spline.coef.ndim == 2:
+        a = a[..., None]
+        b = b[..., None]
+    intercept = xp.broadcast_to(spline.intercept, area.shape)
+    slope = xp.broadcast_to(spline.slope, area.shape)
     return area + (b - a) * (intercept + slope * (a + b) / 2)
 
 
@@ -206,7 +241,8 @@ def _invert(y: Array, spline: Spline) -> Array:
 
 def _check_monotone(spline: Spline) -> None:
     values = spline(fine_grid(spline.basis))
-    steps, slack = np.diff(values), 100 * np.finfo(spline.coef.dtype).eps * abs(values).max()
+    steps = np.diff(values)
+    slack = _ROUNDING_ERRORS * np.finfo(spline.coef.dtype).eps * abs(values).max()
     if steps.min() < -slack and steps.max() > slack:
         raise ValueError(
             'inverse needs a monotone spline, and this one turns. Fit it with shape="increasing".'
@@ -218,5 +254,6 @@ def fine_grid(basis: Basis, extent: Array | None = None, points: int = 512) -> n
     low, high = np.asarray(basis.boundary if extent is None else extent, float)
     knots = np.asarray(basis.knots, float)
     breaks = np.unique(np.r_[low, knots[(knots > low) & (knots < high)], high])
-    share = np.linspace(0, 1, max(points, 8 * basis.columns_count) // (len(breaks) - 1) + 1, endpoint=False)
+    points = max(points, _GRID_POINTS_A_COLUMN * basis.columns_count)
+    share = np.linspace(0, 1, points // (len(breaks) - 1) + 1, endpoint=False)
     return np.r_[(breaks[:-1, None] + np.diff(breaks)[:, None] * share).ravel(), high]

@@ -35,7 +35,8 @@ class TruncatedPower(KnotBasis):
 
     def to_bsplines(self, coef: Array) -> Array:
         assert self.knots is not None
-        frame, xp = self.frame(), namespace(self, coef)
+        frame = self.frame()
+        xp = namespace(self, coef)
         index = np.arange(frame.size)
         reach = windows(frame.t, self.degree, index + 1)[..., None] - self.knots[None, None]
         hinges = xp.where(index[:, None] > self.degree + np.arange(len(self.knots)), reach.prod(0), 0)

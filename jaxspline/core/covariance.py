@@ -75,8 +75,8 @@ class FrameErrors(Errors):
         # That takes a QR decomposition, which has no derivative.
         size = self.frame.degree + 1
         widened = pad(root, None, max(size, root.shape[1]))
-        local = np.moveaxis(self.frame.windows(widened), 0, -1)
-        triangles = np.moveaxis(np.linalg.qr(local, mode="r"), -1, 0)
+        local = np.moveaxis(np.asarray(self.frame.windows(widened)), 0, -1)
+        triangles = np.moveaxis(np.asarray(np.linalg.qr(local, mode="r")), -1, 0)
         return self.frame.pieces(triangles, order).table(rows), size
 
 

@@ -36,7 +36,13 @@ class Scores(NamedTuple):
 
     @classmethod
     def gaussian(
-        cls, n: Array, rank: Array, edf: Array, rss: Array, tss: Array, log_weight: Array
+        cls,
+        n: Array | int,
+        rank: Array | int,
+        edf: Array,
+        rss: Array,
+        tss: Array | float,
+        log_weight: Array | float,
     ) -> "Scores":
         xp = namespace(rss)
         dtype = xp.asarray(rss).dtype

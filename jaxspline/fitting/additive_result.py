@@ -1,6 +1,6 @@
 """A fitted additive model."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, final
 
 import equinox as eqx
@@ -15,7 +15,7 @@ from ..core.scores import scores_of
 from ..core.solution import Solution
 from ..dispatch import Array
 from ..exceptions import UndefinedStatistic
-from ..factors import plain
+from ..factors import Level, plain
 from ..inputs import Labels, Rows
 from ..model.terms import Block
 from ..tables import Encoded, Name, column, columns_of
@@ -247,7 +247,7 @@ def _term_keys(block: Block) -> tuple[object, ...]:
     return (block.inputs,)
 
 
-def _level_of(effect: Effect) -> Hashable:
+def _level_of(effect: Effect) -> Level | None:
     if effect.level is None or not effect.block.levels:
         return None
     return effect.block.levels[effect.level]

@@ -105,7 +105,7 @@ class Effect(Node):
             return [f"{self.name}[{level}]" for level in block.levels or ()]
         if len(block.bases) > 1:
             return [f"{self.name}.{k + 1}" for k in range(len(self.linear.coef))]
-        (basis,) = block.bases
+        basis = block.bases[-1]
         column = str(block.inputs[0])
         names = ["(Intercept)", column][: basis.added] + basis.column_names(column)
         return [self.name if own == column and block.by is None else f"{self.name}.{own}" for own in names]

@@ -28,10 +28,10 @@ def in_batches(function: Callable[..., T], members: int) -> Callable[..., T]:
         places = [place for place, flag in enumerate(jax.tree.leaves(is_mapped)) if flag]
 
         def one(mapped: list[Array]) -> T:
-            own = dict(zip(places, mapped, strict=True))
-            return function(
-                *jax.tree.unflatten(structure, [own.get(k, leaf) for k, leaf in enumerate(leaves)])
-            )
+            own = list(leaves)
+            for place, leaf in zip(places, mapped, strict=True):
+                own[place] = leaf
+            return function(*jax.tree.unflatten(structure, own))
 
         mapped = [leaves[place] for place in places]
         if isinstance(size, int) and size > max(members, 1):
@@ -51,7 +51,11 @@ def _in_steps(function: Callable[[Any], T], batch: Any, size: int, steps: int) -
     each = -(-size // steps)
 
     def split(array: Array) -> Array:
-        return jnp.concatenate([array, array[: steps * each - size]]).reshape(steps, each, *array.shape[1:])
+        filled = jnp.concatenate([array, array[: steps * each - size]])
+        return filled.reshape(steps, each, *array.shape[1:])
+
+    def join(array: Array) -> Array:
+        return array.reshape(steps * each, *array.shape[2:])[:size]
 
     results = jax.lax.map(function, jax.tree.map(split, batch))
-    return jax.tree.map(lambda array: array.reshape(steps * each, *array.shape[2:])[:size], results)
+    return jax.tree.map(join, results)

@@ -19,11 +19,18 @@ from ..threads import parallel_map
 T = TypeVar("T")
 
 MAX_BYTES = 8 * 2**30
-_SMALL, _MEDIUM, _LARGE = 2**11, 2**14, 2**18
+# The sizes of chunks of host rows.
+_SMALL = 2**11
+_MEDIUM = 2**14
+_LARGE = 2**18
 # How many values a chunk may hold, as output and as terms of a sum.
-_MAPPED, _SUMMED = 2**19, 2**16
+_MAPPED = 2**19
+_SUMMED = 2**16
 # A card has no cache to stay in, and each chunk costs it a few launches.
 _SUMMED_ON_CARDS = 2**27
+# A step of a sum holds at least this many times the values that it returns.
+_VALUES_A_SUM = 16
+# In bytes.
 _ALIGNMENT = 64
 
 
@@ -32,7 +39,7 @@ class _Chunk(NamedTuple):
 
     places: tuple[slice, ...]
     real: int
-    columns: list[Any]
+    columns: list[np.ndarray | None]
 
 
 def is_large(rows: int) -> bool:
@@ -51,8 +58,10 @@ def map_rows(
 
     x may be a tuple of columns, which are then passed one by one. `width` is as in `sum_rows`.
     """
-    columns, outputs = x if isinstance(x, tuple) else (x,), max(1, math.prod(tail))
-    rows, width = columns[0].size, max(width, outputs)
+    columns = x if isinstance(x, tuple) else (x,)
+    rows = columns[0].size
+    outputs = max(1, math.prod(tail))
+    width = max(width, outputs)
     size = rows * outputs * columns[0].dtype.itemsize
     if tail and not is_symbolic_dim(size) and size > MAX_BYTES:
         raise ValueError(
@@ -62,15 +71,19 @@ def map_rows(
     if is_jax((columns, parameters)):
         return jitted(_map_shards, ("function",))(parameters, columns, function=function)
     # XLA's large outputs are bound by page faults; NumPy's use huge pages.
-    out, compiled = np.empty((rows, *tail)), jitted(function)
+    out = np.empty((rows, *tail))
+    compiled = jitted(function)
 
     def fill(chunk: _Chunk) -> None:
         values = np.asarray(compiled(parameters, *chunk.columns))
         for place in chunk.places:
-            out[place], values = values[: place.stop - place.start], values[place.stop - place.start :]
+            count = place.stop - place.start
+            out[place] = values[:count]
+            values = values[count:]
 
     flat = tuple(column.ravel() for column in columns)
-    for _ in _side_by_side(fill, list(_chunks(flat, _chunk_size(rows, _MAPPED // width), align=True))):
+    chunks = list(_chunks(flat, _chunk_size(rows, _MAPPED // width), align=True))
+    for _ in _map_chunks(fill, chunks):
         pass
     return out.reshape(columns[0].shape + tail)
 
@@ -83,25 +96,35 @@ def sum_rows(
     Device rows with host parameters are summed on their device in float64, and only the sums come back.
     `width` is about how many values the function holds for each row.
     """
-    rows, static = len(columns[0]), static | {"function": function}
+    rows = len(columns[0])
+    static = static | {"function": function}
     if is_jax(parameters):
         return _across_devices(parameters, columns, width=width, **static)
     if is_jax(columns):
+        compiled = jitted(_across_devices, ("width", *static))
         with double_precision():
-            return to_host(
-                jitted(_across_devices, ("width", *static))(parameters, columns, width=width, **static)
-            )
+            return to_host(compiled(parameters, columns, width=width, **static))
     compiled = jitted(_scan, ("width", *static))
-    parts = _side_by_side(
-        lambda chunk: to_host(compiled(parameters, chunk.columns, chunk.real, width=width, **static)),
-        list(_chunks(columns, _chunk_size(rows, _LARGE // 2))),
-    )
-    return reduce(partial(jax.tree.map, np.add), parts)
+
+    def sum_chunk(chunk: _Chunk) -> T:
+        return to_host(compiled(parameters, chunk.columns, chunk.real, width=width, **static))
+
+    chunks = list(_chunks(columns, _chunk_size(rows, _LARGE // 2)))
+    return reduce(partial(jax.tree.map, np.add), _map_chunks(sum_chunk, chunks))
 
 
 def _chunk_size(rows: int, most: int) -> int:
-    size = _SMALL if not is_large(rows) else _MEDIUM if rows < 24 * _MEDIUM else _LARGE
-    return min(size, 1 << max(most, 1).bit_length() - 1)
+    if not is_large(rows):
+        size = _SMALL
+    elif rows < 24 * _MEDIUM:
+        size = _MEDIUM
+    else:
+        size = _LARGE
+    return min(size, _power_of_two_within(most))
+
+
+def _power_of_two_within(most: int) -> int:
+    return 1 << (max(most, 1).bit_length() - 1)
 
 
 def _across_devices(parameters: Any, columns: Any, **static: Any) -> Any:
@@ -109,31 +132,43 @@ def _across_devices(parameters: Any, columns: Any, **static: Any) -> Any:
     mesh, axes = _row_axes(columns)
     if not axes or (not mesh.explicit_axes and len(columns[0]) % mesh.size):
         return _scan(parameters, columns, **static)
-    return _on_shards(lambda *args: jax.lax.psum(_scan(*args, **static), axes), parameters, columns, jax.P())
+
+    def sum_shard(parameters: Any, columns: Any) -> Any:
+        return jax.lax.psum(_scan(parameters, columns, **static), axes)
+
+    return _on_shards(sum_shard, parameters, columns, jax.P())
 
 
 def _map_shards(parameters: Any, columns: Any, *, function: Callable[..., Array]) -> Array:
     mesh, axes = _row_axes(columns)
     if not axes or not mesh.explicit_axes:
         return function(parameters, *columns)
-    return _on_shards(
-        lambda parameters, columns: function(parameters, *columns), parameters, columns, jax.P(axes)
-    )
+
+    def map_shard(parameters: Any, columns: Any) -> Array:
+        return function(parameters, *columns)
+
+    return _on_shards(map_shard, parameters, columns, jax.P(axes))
 
 
 def _row_axes(columns: Any) -> tuple[Any, Any]:
     """The mesh, and its axes that hold the rows. Automatic axes do not say which, so they all count."""
-    sharding = max(
-        (jax.typeof(column).sharding for column in jax.tree.leaves(columns)), key=lambda s: s.mesh.size
-    )
+    shardings = [jax.typeof(column).sharding for column in jax.tree.leaves(columns)]
+    sharding = max(shardings, key=lambda each: each.mesh.size)
     mesh = sharding.mesh
-    return mesh, next(iter(sharding.spec), None) if mesh.explicit_axes else mesh.size > 1 and mesh.auto_axes
+    if mesh.explicit_axes:
+        return mesh, next(iter(sharding.spec), None)
+    if mesh.size > 1:
+        return mesh, mesh.auto_axes
+    return mesh, None
 
 
-def _on_shards(function: Callable[..., T], parameters: Any, columns: Any, result: Any) -> T:
+def _on_shards(
+    function: Callable[..., T], parameters: Any, columns: Any, result: jax.sharding.PartitionSpec
+) -> T:
     mesh, axes = _row_axes(columns)
     with jax.sharding.use_abstract_mesh(mesh):
-        columns = jax.reshard(columns, jax.P(axes)) if mesh.explicit_axes else columns
+        if mesh.explicit_axes:
+            columns = jax.reshard(columns, jax.P(axes))
         local = jax.shard_map(
             function, mesh=mesh, in_specs=(jax.P(), jax.P(axes)), out_specs=result, check_vma=False
         )
@@ -147,16 +182,18 @@ def _scan(
     rows = len(columns[0])
 
     def part(count: Any, columns: Any) -> T:
-        return function(parameters, jnp.arange(len(columns[0]), dtype=jnp.int32) < count, *columns, **static)
+        is_real = jnp.arange(len(columns[0]), dtype=jnp.int32) < count
+        return function(parameters, is_real, *columns, **static)
 
-    real, most = (
-        rows if real is None else real,
-        (_SUMMED if jax.default_backend() == "cpu" else _SUMMED_ON_CARDS) // width,
-    )
+    if real is None:
+        real = rows
+    values = _SUMMED if jax.default_backend() == "cpu" else _SUMMED_ON_CARDS
+    most = values // width
     if rows <= max(most, _SMALL):
         return part(real, columns)
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(part, real, columns))
-    most = 1 << max(most, 16 * sum(leaf.size for leaf in jax.tree.leaves(zeros)) // width, 1).bit_length() - 1
+    sums = sum(leaf.size for leaf in jax.tree.leaves(zeros))
+    most = _power_of_two_within(max(most, _VALUES_A_SUM * sums // width))
     steps = -(-rows // most)
     size = -(-rows // steps)
     stacked = jax.tree.map(lambda a: pad(a, steps * size).reshape(steps, size, *a.shape[1:]), columns)
@@ -164,7 +201,9 @@ def _scan(
     def add(total: T, step: Any) -> tuple[T, None]:
         return jax.tree.map(jnp.add, total, part(*step)), None
 
-    return jax.lax.scan(add, zeros, (real - size * np.arange(steps, dtype=np.int32), stacked))[0]
+    real_from_step = real - size * np.arange(steps, dtype=np.int32)
+    total, _ = jax.lax.scan(add, zeros, (real_from_step, stacked))
+    return total
 
 
 def _chunks(columns: tuple[Any, ...], size: int, align: bool = False) -> Iterator[_Chunk]:
@@ -176,24 +215,29 @@ def _chunks(columns: tuple[Any, ...], size: int, align: bool = False) -> Iterato
     """
     rows = len(columns[0])
     count = rows % size
-    start = min(-columns[0].ctypes.data % _ALIGNMENT // 8, count) * align
+    start = 0
+    if align:
+        start = min(-columns[0].ctypes.data % _ALIGNMENT // 8, count)
     end = start + rows - count
     for at in range(start, end, size):
-        yield _Chunk((slice(at, at + size),), size, [a if a is None else a[at : at + size] for a in columns])
-    if count or not rows:
+        place = slice(at, at + size)
+        yield _Chunk((place,), size, [None if column is None else column[place] for column in columns])
+    if rows and not count:
+        return
 
-        def gather(column: np.ndarray) -> np.ndarray:
-            memory = np.zeros(size + _ALIGNMENT, column.dtype)
-            chunk = memory[-memory.ctypes.data % _ALIGNMENT // column.itemsize :][:size]
-            chunk[:start], chunk[start:count] = column[:start], column[end:]
-            return chunk
+    def gather(column: np.ndarray) -> np.ndarray:
+        memory = np.zeros(size + _ALIGNMENT, column.dtype)
+        aligned = -memory.ctypes.data % _ALIGNMENT // column.itemsize
+        chunk = memory[aligned : aligned + size]
+        chunk[:start] = column[:start]
+        chunk[start:count] = column[end:]
+        return chunk
 
-        yield _Chunk(
-            (slice(0, start), slice(end, rows)), count, [a if a is None else gather(a) for a in columns]
-        )
+    places = (slice(0, start), slice(end, rows))
+    yield _Chunk(places, count, [None if column is None else gather(column) for column in columns])
 
 
-def _side_by_side(work: Callable[[_Chunk], T], chunks: list[_Chunk]) -> Iterator[T]:
+def _map_chunks(work: Callable[[_Chunk], T], chunks: list[_Chunk]) -> Iterator[T]:
     """The results in order, from several threads: XLA's scatters and NumPy's copies each use one core."""
     device = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
 

@@ -2,35 +2,41 @@
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float, Int
 
 from ..dispatch import Array, constant, namespace, pad, room
 from ..trees import Node
 from .rows import is_large
 
 _CELLS = 4096
+# Up to this many edges, comparing x with them all is quicker than bisection.
 _COMPARE_ALL = 32
 
 
 class Search(Node):
     """Sorted edges, padded with NaN. For many rows, a table of equal cells skips most of the bisection."""
 
-    edges: Array
-    ends: Array
-    count: Array
-    edges_before_cell: Array | None = None
-    # None if no cell holds two edges. The search then fuses with what follows it.
-    steps: Array | None = None
+    edges: Float[Array, " padded"]
+    ends: Float[Array, " 2"]
+    count: Int[Array, ""]
+    edges_before_cell: Int[Array, " cells+1"] | None = None
+    # Of bisection within a cell. None if no cell holds two edges: the search then fuses with what follows it.
+    steps: Int[Array, ""] | None = None
 
 
 def prepare_search(edges: Array, rows: int) -> Search:
-    xp, edges = namespace(edges), constant(edges)
-    ends, count = xp.stack([edges[0], edges[-1]]), xp.asarray(len(edges), xp.int32)
+    xp = namespace(edges)
+    edges = constant(edges)
+    ends = xp.stack([edges[0], edges[-1]])
+    count = xp.asarray(len(edges), xp.int32)
     padded = pad(edges, room(len(edges) + 1, edges), fill=xp.nan)
     if not is_large(rows):
         return Search(padded, ends, count)
     before = xp.searchsorted(_cell(ends, edges), xp.arange(_CELLS + 1)).astype(xp.int32)
     steps = (xp.diff(before).max() >= 2 ** xp.arange(30)).sum(dtype=xp.int32)
-    return Search(padded, ends, count, before, None if xp is not jnp and steps <= 1 else steps)
+    if xp is not jnp and steps <= 1:
+        steps = None
+    return Search(padded, ends, count, before, steps)
 
 
 def take(table: Array, index: Array) -> jax.Array:
@@ -38,9 +44,10 @@ def take(table: Array, index: Array) -> jax.Array:
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def locate(search: Search, x: Array, closed: str = "left") -> jax.Array:
+def locate(search: Search, x: Float[Array, "*shape"], closed: str = "left") -> Int[jax.Array, "*shape"]:
     """0 left of the edges, i in the i-th interval, and `count` to their right. Both ends count as inside."""
-    x, edges = constant(x), jnp.asarray(search.edges)
+    x = constant(x)
+    edges = jnp.asarray(search.edges)
     passed = jnp.greater_equal if closed == "left" else jnp.greater
 
     def bisect(step: Array, index: jax.Array) -> jax.Array:
@@ -49,7 +56,8 @@ def locate(search: Search, x: Array, closed: str = "left") -> jax.Array:
 
     if search.edges_before_cell is not None:
         index = take(search.edges_before_cell, _cell(search.ends, x))
-        if (steps := search.steps) is not None:
+        steps = search.steps
+        if steps is not None:
             index = jax.lax.fori_loop(1, steps, lambda done, index: bisect(steps - done, index), index)
         index = index + passed(x, take(edges, index))
     elif len(edges) <= _COMPARE_ALL:
@@ -57,11 +65,9 @@ def locate(search: Search, x: Array, closed: str = "left") -> jax.Array:
     else:
         side = "right" if closed == "left" else "left"
         index = jnp.minimum(jnp.searchsorted(edges, x, side=side).astype(jnp.int32), search.count)
-    return (
-        jnp.where(x == search.ends[1], search.count - 1, index)
-        if closed == "left"
-        else index + (x == search.ends[0])
-    )
+    if closed == "left":
+        return jnp.where(x == search.ends[1], search.count - 1, index)
+    return index + (x == search.ends[0])
 
 
 def wrap(x: Array, ends: Array) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """The terms of an additive model, as users write them and as they are placed."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import accumulate
 from math import prod
@@ -10,7 +10,7 @@ import equinox as eqx
 
 from ..bases import Basis
 from ..bases._basis import MAX_COLUMNS, check_basis
-from ..factors import MAX_LEVELS, plain
+from ..factors import MAX_LEVELS, Level, plain
 from ..inputs import as_count
 from ..tables import Key, Name
 from ..trees import Node, replace
@@ -94,7 +94,7 @@ class Block(Node):
     penalty: Smooth | Ridge | None = None
     shape: Shape = eqx.field(static=True, default=())
     by: Name | None = eqx.field(static=True, default=None)
-    levels: tuple[Hashable, ...] | None = eqx.field(static=True, default=None)
+    levels: tuple[Level, ...] | None = eqx.field(static=True, default=None)
 
     @property
     def keys(self) -> tuple[Key, ...]:

@@ -491,7 +491,7 @@ def _read_block(term: Record) -> Block:
         penalty=penalty,
         shape=term.words("shape", SHAPES),
         by=cast(Name | None, term.name("by")),
-        levels=levels,
+        levels=cast(tuple[Name, ...] | None, levels),
     )
 
 
