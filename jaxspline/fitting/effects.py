@@ -101,11 +101,11 @@ class Effect(Node):
 
     def _names(self) -> list[str]:
         block = self.block
-        if not block.bases:
+        if len(block.bases) == 0:
             return [f"{self.name}[{level}]" for level in block.levels or ()]
-        if len(block.bases) > 1:
+        if len(block.bases) != 1:
             return [f"{self.name}.{k + 1}" for k in range(len(self.linear.coef))]
-        basis = block.bases[-1]
+        (basis,) = block.bases
         column = str(block.inputs[0])
         names = ["(Intercept)", column][: basis.added] + basis.column_names(column)
         return [self.name if own == column and block.by is None else f"{self.name}.{own}" for own in names]
