@@ -32,7 +32,6 @@ from .inputs import Labels
 from .model.links import Logit
 from .nn import KANLayer
 from .selection.result import Selection
-from .trees import replace
 
 # Past this many rows, points are slow to draw and hide each other, so their density is drawn.
 _MOST_POINTS = 20_000
@@ -152,7 +151,8 @@ def plot_many(fits: Fits, indices: np.ndarray, ax: Axes | None) -> Axes:
     elif len(indices):
         lines = []
         for index in indices:
-            draw_curve(ax, fits[fits.levels[index]], fine_grid(fits.basis, extents[index]), scale)
+            fit = fits[fits.levels[index]]
+            draw_curve(ax, fit, fine_grid(fit.basis, extents[index]), scale)
             lines.append(ax.lines[-1])
         legend = ax.legend(lines, [str(fits.levels[index]) for index in indices])
         for text in legend.get_texts():
@@ -166,13 +166,9 @@ def _draw_bundle(ax: Axes, fits: Fits, indices: np.ndarray, domain: np.ndarray, 
     if len(indices) > _MOST_CURVES:
         ax.set_title(f"{_MOST_CURVES:,} of {len(indices):,} curves")
         indices = np.random.default_rng(0).choice(indices, _MOST_CURVES, replace=False)
-    spline = fits.spline
-    spline = replace(
-        spline, coef=spline.coef[:, indices], intercept=spline.intercept[indices], slope=spline.slope[indices]
-    )
     grid = fine_grid(fits.basis, domain)
-    with np.errstate(over="ignore"):
-        means = np.asarray(fits.curve.likelihood.link.inverse(spline(grid))).T
+    with trial_fits():
+        means = fits.at_indices(indices)(grid).T
     points = np.stack(np.broadcast_arrays(scale(grid), means), axis=-1)
     low, high = fits.extents[indices].T
     is_inside = (grid >= low[:, None]) & (grid <= high[:, None])

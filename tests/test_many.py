@@ -178,6 +178,7 @@ def test_curves_on_short_stretches_get_knots_enough():
     [
         ({"y": table(3)[:, 0]}, "pass groups="),
         ({"y": table(3).T}, "transpose"),
+        ({"basis": None, "free_knots": True}, "needs a count of knots"),
         ({"x": table(3)}, "its own x"),
         ({"weights": np.ones((60, 2))}, r"weights must have shape \(60,\)"),
         ({"weights": -np.ones(60)}, "weights is negative"),
@@ -206,6 +207,33 @@ def test_saving_and_pickling_keep_every_bit(tmp_path):
         np.testing.assert_array_equal(copy.p_values, fits.p_values)
         assert list(copy.labels) == [*"abc", 4]
         assert copy.summary() == fits.summary()
+
+
+def test_each_curve_finds_its_own_knot(tmp_path):
+    places = np.linspace(0.25, 0.75, 40)
+    y = 8 * abs(X[:, None] - places) + table(40, signal=0)
+    y[:, 5] = np.nan
+    basis = js.BSpline(degree=1, n_knots=1)
+    with pytest.warns(js.ConvergenceWarning, match="1 of 40"):
+        fits = js.fit_many(X, y, basis, free_knots=True, missing="drop")
+    with pytest.warns(js.ConvergenceWarning, match="1 of 40"):
+        close(fits.p_values, js.fit_many(X, y, basis, missing="drop").p_values)
+    close(np.delete(fits.knots[:, 0] - places, 5), 0, 0.05)
+    assert np.isnan([fits.knots[5, 0], fits(0.5)[5], fits.se(0.5)[5], fits[5](0.5)]).all()
+
+    own = fits[33]
+    alone = js.fit(X, y[:, 33], own.basis)
+    close(fits(GRID)[:, 33], alone(GRID), 1e-8)
+    close(fits.edf[33], alone.edf + 1)
+    # Gauss-Newton's covariance, in which the knot's column is a step.
+    (knot,) = own.knots
+    design, new = (np.c_[np.ones(len(x)), x, abs(x - knot), x > knot] for x in (X, GRID))
+    se = own.sigma * np.sqrt((new @ np.linalg.inv(design.T @ design) * new).sum(1))
+    close([fits.se(GRID)[:, 33], own.se(GRID)], [se, se], 1e-8)
+    assert 0 < own.knot_se[0] < 0.05
+
+    fits.save(tmp_path / "fits.npz")
+    np.testing.assert_array_equal(js.load(tmp_path / "fits.npz").interval(GRID), fits.interval(GRID))
 
 
 def test_plots_draw_each_curve(batched):

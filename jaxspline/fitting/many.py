@@ -2,10 +2,13 @@
 
 from typing import Any, Literal
 
+import numpy as np
+
 from ..bases import Basis
 from ..bases._basis import check_columns_limit
 from ..core.curve import Curve
 from ..exceptions import ConvergenceWarning, RankWarning, warn
+from ..knots.rules import movable
 from ..model.likelihoods import read_family
 from ..model.penalties import Penalty, default_penalty
 from ..threads import one_blas_thread
@@ -16,7 +19,7 @@ from .many_batches import Stack, solve_panel
 from .many_result import Fits
 from .many_rows import Panel, read_panel
 from .many_sizing import solve_unsized
-from .report import check_covered
+from .report import check_covered, outside_error
 from .result import OFFSET_NOTE
 from .sizing import is_unsized
 
@@ -35,6 +38,7 @@ def fit_many(
     weights: Any = None,
     offset: Any = None,
     missing: Literal["raise", "drop"] = "raise",
+    free_knots: bool = False,
 ) -> Fits:
     """Fit a curve to each column of y, or to each group of rows, as `fit` would on one shared basis.
 
@@ -53,6 +57,7 @@ def fit_many(
         weights: Shape (n,), or that of y. A zero drops the row from that curve.
         offset: Shape (n,), or that of y.
         missing: "drop" leaves a row that holds NaN or a null out of the curves that it belongs to.
+        free_knots: Give each curve its own places for the basis's knots, as `estimate` does.
 
     Example:
         >>> from jaxspline import Polynomial
@@ -70,7 +75,7 @@ def fit_many(
             "No curve has 2 distinct x, and each needs at least that. Check x, and that groups labels "
             "curves and not rows."
         )
-    curve, stack = _solve(panel, Curve(basis, default_penalty(basis, penalty), shape, likelihood))
+    curve, stack = _solve(panel, Curve(basis, default_penalty(basis, penalty), shape, likelihood), free_knots)
     domain = domain_of(curve.basis, panel.rows.extent)
     notes = () if offset is None else (OFFSET_NOTE,)
     fits = Fits(curve, stack, panel.labels, domain, panel.extents, panel.rows.labels, notes)
@@ -78,15 +83,23 @@ def fit_many(
     return fits
 
 
-def _solve(panel: Panel, curve: Curve) -> tuple[Curve, Stack]:
+def _solve(panel: Panel, curve: Curve, free_knots: bool) -> tuple[Curve, Stack]:
     if is_unsized(curve.basis):
+        if free_knots:
+            raise ValueError("free_knots=True needs a count of knots, as in BSpline(degree=1, n_knots=2).")
         curve, stack = solve_unsized(panel, curve)
         check_covered(curve.basis, curve.shape, panel.rows.extent)
         return curve, stack
     curve = replace(curve, basis=curve.basis.place_on(panel.sample))
     check_columns_limit(curve.basis.columns_count)
     check_covered(curve.basis, curve.shape, panel.rows.extent)
-    return curve, solve_panel(panel, curve)[0]
+    if free_knots:
+        basis = movable(curve.basis)
+        low, high = np.asarray(basis.boundary)
+        if panel.rows.extent[0] < low or panel.rows.extent[1] > high:
+            raise outside_error(basis)
+        free_knots = bool(basis.n_knots)
+    return curve, solve_panel(panel, curve, free_knots=free_knots)[0]
 
 
 def _warn_of_troubles(fits: Fits) -> None:

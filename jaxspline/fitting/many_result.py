@@ -15,20 +15,23 @@ from ..bases import Basis, Spline
 from ..bases._frames import apply
 from ..bases._spline import fine_grid
 from ..columns import as_numbers, check_aligned, flattened, read, snap
-from ..core.covariance import NULL_TOLERANCE, FrameErrors
+from ..core.covariance import NULL_TOLERANCE, FrameErrors, unit_errors
 from ..core.curve import Curve, follows_outside
+from ..core.scores import Scores
 from ..core.status import Status
-from ..exceptions import UndefinedStatistic
+from ..exceptions import UndefinedStatistic, trial_fits
 from ..factors import Level, listed, plain
 from ..inputs import Labels, as_count, check_choice, refuse_tracers
 from ..kernels.rows import map_rows
 from ..model.likelihoods import SATURATED
 from ..model.penalties import choice_note
 from ..threads import one_blas_thread, parallel_map
-from ..trees import build
+from ..trees import replace
 from .bands import simultaneous_critical
 from .curves import estimator_of
-from .many_batches import Member, Stack
+from .knot_errors import allowing_for_knots
+from .many_batches import FAILURES, Member, Stack
+from .many_knots import doubled_frame, own_basis, own_unit_errors, own_values, spline_of
 from .many_tests import deviance_tests, p_values, wald_tests
 from .result import Fit, warn_outside
 from .statistics import check_interval
@@ -150,6 +153,8 @@ class Fits:
         ]
         if curve.shape:
             head.append(f"Shape: {', '.join(curve.shape)}")
+        if self._members.free is not None:
+            head.append("Each curve has moved these knots to places of its own.")
         head += [*choice_note(curve.penalty), *self.notes, *self.troubles()]
         columns = {"": list(map(str, self.levels[:_MOST_LISTED])), "n": self.n, "edf": self.edf}
         columns |= {"lam": self.lam, "sigma": self.sigma}
@@ -183,7 +188,7 @@ class Fits:
 
     @property
     def basis(self) -> Basis:
-        """The placed basis that all the curves share."""
+        """The placed basis that all the curves share or, with `free_knots`, started from."""
         return self.curve.basis
 
     @property
@@ -193,7 +198,19 @@ class Fits:
     @property
     def spline(self) -> Spline:
         """All the curves on the link scale, as one pure `Spline`."""
-        return self._spline(self._members)
+        if self._members.free is not None:
+            raise UndefinedStatistic(
+                "Each curve has its own knots, and so its own Spline. Use fits[label].spline."
+            )
+        return spline_of(self.basis, self._members, self._has_level_tails)
+
+    @property
+    def knots(self) -> Float[np.ndarray, "curves k"]:
+        """The interior knots of each curve, which differ only with `free_knots`."""
+        if self._members.free is not None:
+            return np.asarray(self._members.free.knots)
+        shared = np.asarray(self.basis.knots)
+        return np.broadcast_to(shared, (len(self), len(shared)))
 
     @property
     def n(self) -> Int[np.ndarray, " curves"]:
@@ -217,7 +234,7 @@ class Fits:
     @property
     def sigma(self) -> Numbers:
         """The root of the dispersion; NaN for a curve that uses up its rows."""
-        return np.asarray(self.curve.likelihood.sigma(self._members.scores.pearson, self.n - self.edf))
+        return self._sigma(self._members.scores)
 
     @property
     def status(self) -> Int[np.ndarray, " curves"]:
@@ -234,16 +251,34 @@ class Fits:
         """For each curve being a constant, with no adjustment for their number.
 
         With no penalty or shape it is the F test or, if the scale is known, the likelihood-ratio test.
-        Otherwise it is the approximate Wald test of `Effect.p_value`.
+        Otherwise it is the approximate Wald test of `Effect.p_value`. Knots that were sought would
+        bias any test, so with `free_knots` it is the first kind, on the knots that they started from.
         """
         self._check_errors("p_values")
-        scores = self._members.scores
-        if estimator_of(self.curve.penalty, self.curve.shape) == "plain":
+        free = self._members.free
+        scores = self._members.scores if free is None else free.fixed_scores
+        if free is not None or estimator_of(self.curve.penalty, self.curve.shape) == "plain":
             statistic, df = deviance_tests(scores)
         else:
             statistic, df = wald_tests(self._members, np.asarray(self.curve.one))
-        p = p_values(statistic, df, self.sigma, self._reference_df)
+        p = p_values(statistic, df, self._sigma(scores), self._reference_df(scores))
         return np.where(scores.null_deviance <= 0, 1.0, p)
+
+    def at_indices(self, indices: Int[np.ndarray, " some"]) -> "Fits":
+        """The curves at these positions."""
+        members = jax.tree.map(lambda array: array[indices], self._members)
+        nulls = self.stack.nulls
+        kept = {place: nulls[index] for place, index in enumerate(indices.tolist()) if index in nulls}
+        levels = tuple(self.levels[index] for index in indices)
+        return Fits(
+            self.curve,
+            Stack(members, kept),
+            levels,
+            self.domain,
+            self.extents[indices],
+            self.names,
+            self.notes,
+        )
 
     def troubles(self) -> list[str]:
         """A sentence for each thing that went wrong, which counts and names its curves."""
@@ -286,11 +321,13 @@ class Fits:
     def _indices(self) -> dict[Level, int]:
         return {label: index for index, label in enumerate(self.levels)}
 
-    @property
-    def _reference_df(self) -> Numbers:
+    def _sigma(self, scores: Scores) -> Numbers:
+        return np.asarray(self.curve.likelihood.sigma(scores.pearson, scores.n - scores.edf))
+
+    def _reference_df(self, scores: Scores) -> Numbers:
         if self.curve.likelihood.known_scale:
             return np.full(len(self), np.inf)
-        df = self.n - self.edf
+        df = scores.n - scores.edf
         return np.where(df > SATURATED, df, np.nan)
 
     def _index(self, label: Any) -> int:
@@ -302,17 +339,17 @@ class Fits:
         curve = self.curve
         member: Member = jax.tree.map(lambda array: np.array(array[index]), self._members)
         status = Status(int(member.status))
-        errors = None
-        if curve.has_errors:
-            errors = FrameErrors.trimmed(curve.basis.frame(), member.root, self.stack.nulls.get(index))
+        basis = curve.basis if status in FAILURES else own_basis(curve.basis, member)
         is_sound = status in _SOUND
         notes = () if is_sound else (f"This curve: {_TROUBLES[status]}.",)
-        return Fit(
-            spline=self._spline(member),
-            basis=curve.basis,
+        frame = basis.frame() if member.free is None else doubled_frame(basis)
+        errors = FrameErrors.trimmed(frame, member.root, self.stack.nulls.get(index))
+        fit = Fit(
+            spline=spline_of(basis, member, self._has_level_tails),
+            basis=basis,
             coef=np.asarray(member.coef),
             scores=member.scores,
-            errors=errors,
+            errors=errors if curve.has_errors else None,
             domain=self.domain,
             estimator=estimator_of(curve.penalty, curve.shape),
             penalty=None if curve.penalty is None else curve.penalty.at(member.lam),
@@ -322,16 +359,15 @@ class Fits:
             labels=self.names,
             notes=choice_note(curve.penalty) + notes + self.notes,
         )
+        if member.free is None or not curve.has_errors:
+            return fit
+        # The edf counts the knots already, and an infinite knot_se marks one that could lie anywhere.
+        with trial_fits():
+            return replace(allowing_for_knots(fit, errors), scores=member.scores)
 
-    def _spline(self, member: Member) -> Spline:
-        return build(
-            Spline,
-            basis=self.basis.stable_form(),
-            coef=member.spline_coef.T,
-            intercept=member.intercept,
-            slope=member.slope,
-            level_tails="nonnegative" in self.curve.shape,
-        )
+    @property
+    def _has_level_tails(self) -> bool:
+        return "nonnegative" in self.curve.shape
 
     def _read(self, x: Any) -> np.ndarray:
         refuse_tracers("Fits", "fits.spline", x)
@@ -359,6 +395,9 @@ class Fits:
         return np.asarray(map_rows(apply, functions, x.ravel(), (frame.size,)))
 
     def _link(self, x: np.ndarray, order: int) -> Values:
+        if self._members.free is not None:
+            values = own_values(self.basis, self._members, x.ravel(), order, self._has_level_tails)
+            return values.T.reshape(*x.shape, len(self))
         low, high = np.asarray(self.basis.boundary)
         if not follows_outside(self.basis, self.curve.shape) and ((x < low) | (x > high)).any():
             return np.asarray(self.spline(x, order))
@@ -369,9 +408,18 @@ class Fits:
     @one_blas_thread
     def _se(self, x: np.ndarray, order: int) -> Values:
         self._check_errors("Standard errors")
+        if self._members.free is None:
+            unit = self._shared_unit_errors(x.ravel(), order)
+        else:
+            unit = self._own_unit_errors(x.ravel(), order)
+        with np.errstate(all="ignore"):
+            se = np.where(np.isinf(unit), unit, unit * self.sigma[:, None])
+        return se.T.reshape(*x.shape, len(self))
+
+    def _shared_unit_errors(self, x: np.ndarray, order: int) -> Float[np.ndarray, "curves n"]:
         design = self._design(x, order)
         root = np.asarray(self._members.root)
-        unit = np.empty((len(self), x.size))
+        unit = np.empty((len(self), len(x)))
         size = max(_BLOCK_VALUES // max(design.size, 1), 1)
 
         @np.errstate(all="ignore")
@@ -380,12 +428,18 @@ class Fits:
             unit[start : start + size] = np.sqrt(np.einsum("cnq,cnq->cn", sources, sources))
 
         list(parallel_map(fill, range(0, len(self), size)))
-        with np.errstate(all="ignore"):
-            se = unit * self.sigma[:, None]
         for index, null in self.stack.nulls.items():
             is_open = np.linalg.norm(design @ null, axis=1) > NULL_TOLERANCE * unit[index]
-            se[index, is_open] = np.inf
-        return se.T.reshape(*x.shape, len(self))
+            unit[index, is_open] = np.inf
+        return unit
+
+    def _own_unit_errors(self, x: np.ndarray, order: int) -> Float[np.ndarray, "curves n"]:
+        unit = own_unit_errors(self.basis, self._members, x, order)
+        for index in self.stack.nulls:
+            errors = self._fit(index).errors
+            assert errors is not None
+            unit[index] = unit_errors(x, errors, order=order)
+        return unit
 
     def _with_noise(self, se: Values, weights: np.ndarray) -> Values:
         likelihood = self.curve.likelihood
@@ -399,14 +453,14 @@ class Fits:
 
     def _critical(self, level: float, kind: str) -> Numbers:
         """The multiple of each curve's standard error that its band reaches to."""
-        df = self._reference_df
+        df = self._reference_df(self._members.scores)
         if kind != "simultaneous":
             return scipy.special.stdtrit(df, (1 + level) / 2)
         critical = np.full(len(self), np.nan)
-        grid = fine_grid(self.basis, self.domain)
         for index in np.flatnonzero(~np.isnan(df + self.edf)):
             fit = self._fit(int(index))
             assert fit.errors is not None
+            grid = fine_grid(fit.basis, self.domain)
             rank = max(fit.rank, int(fit.edf))
             critical[index] = simultaneous_critical(fit.errors, grid, level, df[index], rank)
         return critical

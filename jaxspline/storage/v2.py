@@ -20,7 +20,7 @@ from ..core.state_space import SmootherErrors
 from ..core.status import Status
 from ..fitting.additive_result import AdditiveFit
 from ..fitting.effects import Effect
-from ..fitting.many_batches import Member, Stack, band_of
+from ..fitting.many_batches import FreeKnots, Member, Stack, band_of
 from ..fitting.many_result import Fits
 from ..fitting.result import Fit
 from ..fitting.statistics import Regression
@@ -292,7 +292,10 @@ def _host(array: Any) -> np.ndarray | None:
 def _many_record(fits: Fits) -> Fields:
     curve = fits.curve
     members, nulls = fits.stack
-    size = curve.basis.frame().size
+    size = members.root.shape[1]
+    free = None
+    if members.free is not None:
+        free = {"knots": members.free.knots, "fixed_statistics": _stacked_record(members.free.fixed_scores)}
     return {
         "kind": "many",
         "family": _family_record(curve.likelihood.name),
@@ -309,7 +312,8 @@ def _many_record(fits: Fits) -> Fields:
         "coef": members.coef,
         "working_coef": members.frame_coef,
         "spline": {"coef": members.spline_coef, "intercept": members.intercept, "slope": members.slope},
-        "statistics": {name: getattr(members.scores, name) for name in _STATISTICS},
+        "statistics": _stacked_record(members.scores),
+        "free_knots": free,
         "gram": members.gram,
         "covariance": {
             "kind": "root",
@@ -318,6 +322,14 @@ def _many_record(fits: Fits) -> Fields:
             "null_curves": np.array(list(nulls), float),
         },
     }
+
+
+def _stacked_record(scores: Scores) -> Fields:
+    return {name: getattr(scores, name) for name in _STATISTICS}
+
+
+def _read_stacked(record: Record, count: int) -> Scores:
+    return Scores(**{name: record.array(name, count) for name in _STATISTICS})
 
 
 def _read_many(record: Record) -> Fits:
@@ -342,27 +354,34 @@ def _read_stack(record: Record, curve: Curve, count: int) -> Stack:
     basis = curve.basis
     frame = basis.frame()
     spline = record.child("spline")
-    statistics = record.child("statistics")
     covariance = record.child("covariance")
     covariance.word("kind", ("root",))
     status = record.array("status", count)
     if not np.isin(status, list(Status)).all():
         raise Unsupported("a status that this jaxspline does not know")
+    free = None
+    size = frame.size
+    if record.has("free_knots"):
+        own = record.child("free_knots")
+        knots = own.array("knots", count, len(np.asarray(basis.knots)))
+        free = FreeKnots(knots, _read_stacked(own.child("fixed_statistics"), count))
+        size += knots.shape[1]
     members = Member(
         coef=record.array("coef", count, _coef_count(basis, curve.penalty)),
         frame_coef=record.array("working_coef", count, frame.size),
         spline_coef=spline.array("coef", count, basis.stable_form().columns_count),
         intercept=spline.array("intercept", count),
         slope=spline.array("slope", count),
-        root=covariance.array("root", count, frame.size, frame.size),
+        root=covariance.array("root", count, size, size),
         gram=record.array("gram", count, band_of(frame), frame.size),
         lam=record.array("lam", count),
-        scores=Scores(**{name: statistics.array(name, count) for name in _STATISTICS}),
+        scores=_read_stacked(record.child("statistics"), count),
         status=status.astype(np.int32),
+        free=free,
     )
     owners = covariance.array("null_curves", None)
     _require(bool(np.isin(owners, np.arange(count)).all()), "each null space belongs to a curve")
-    nulls = covariance.array("null", len(owners), frame.size, frame.size)
+    nulls = covariance.array("null", len(owners), size, size)
     return Stack(members, dict(zip(map(int, owners), nulls, strict=True)))
 
 
