@@ -167,6 +167,9 @@ def test_ties_go_to_the_simplest(y, how):
 def test_a_candidate_that_cannot_be_fitted_is_reported():
     with pytest.warns(js.CandidateWarning, match="Candidate 0"):
         assert js.cross_validate(U, Y, [js.BSpline(knots=[5]), js.BSpline(df=6)]).best_index == 1
+    with pytest.warns(js.CandidateWarning, match="Candidate 0"):
+        shaped = js.cross_validate(U, Y, [js.Fourier(2, 1), js.ISpline(df=6)], folds=5, shape="increasing")
+    assert shaped.best_index == 1
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ..bases._frames import BSplineFrame
 from ..core.curve import Curve
 from ..core.equations import Counts
 from ..core.folds import FoldRows, HeldOut, Start, held_out_from_rows
@@ -22,7 +21,7 @@ from ..model.designs import SpanDesign, curve_design
 from ..model.model import Model
 from ..threads import parallel_map
 from ..trees import build, replace
-from .shared_pass import BATCH_ENTRIES, grouped, padded_sizes
+from .shared_pass import BATCH_ENTRIES, grouped, models_of, padded_sizes
 from .splits import Splits
 
 # Compiling takes seconds, which the host's engine does without. It must serve fits to this many rows in all.
@@ -120,15 +119,14 @@ def _padded_models(curves: dict[int, Curve]) -> dict[int, Model]:
     frames = {index: curve.basis.frame() for index, curve in curves.items()}
     sizes = padded_sizes(frames)
     models = {}
-    for index, frame in frames.items():
+    for index, model in models_of(curves).items():
         # The folds share each search for a span, so it needs no table.
-        design = curve_design(frame, rows=0)
-        if not isinstance(frame, BSplineFrame):
-            models[index] = curves[index].model(design)
-            continue
-        assert isinstance(design, SpanDesign)
-        extraction = Extraction(*(pad(part, len(design.reader.left)) for part in design.extraction))
-        models[index] = curves[index].model(replace(design, extraction=extraction)).padded(sizes[index])
+        design = curve_design(frames[index], rows=0)
+        if isinstance(design, SpanDesign):
+            extraction = Extraction(*(pad(part, len(design.reader.left)) for part in design.extraction))
+            design = replace(design, extraction=extraction)
+            model = model.padded(sizes[index])
+        models[index] = replace(model, design=design)
     return models
 
 

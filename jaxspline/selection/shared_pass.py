@@ -18,6 +18,7 @@ from ..kernels.rows import sum_rows
 from ..kernels.sums import Extraction, Spans, Sums
 from ..model.designs import SpanDesign
 from ..model.model import Model
+from .problem import attempt, sort_outcomes
 from .splits import Splits, check_passes
 
 # How many entries of Gram matrices one vmapped solve may hold.
@@ -93,7 +94,7 @@ class SharedPass(NamedTuple):
     ) -> Iterator[tuple[int, HeldOut]]:
         """Each curve's results over the splits. `counts` are the live rows of each group."""
         sizes = padded_sizes(self.frames)
-        models = {index: curve.model().padded(sizes[index]) for index, curve in curves.items()}
+        models = {index: model.padded(sizes[index]) for index, model in models_of(curves).items()}
         kinds = {index: (id(self.unions.get(index)), layout(model)) for index, model in models.items()}
         for members in grouped(kinds):
             entries = max(splits.splits, splits.groups) * sizes[members[0]] ** 2
@@ -147,6 +148,11 @@ class SharedPass(NamedTuple):
 def _ends_of(frame: BSplineFrame) -> Hashable:
     """What frames must have in common to share their spans."""
     return frame.breaks[0], frame.breaks[-1], bool(frame.cycle), frame.closed
+
+
+def models_of(curves: Mapping[int, Curve]) -> dict[int, Model]:
+    """With no designs. A curve that has no model is left to a fit of its own, which reports why."""
+    return sort_outcomes({index: attempt(curve.model) for index, curve in curves.items()})[0]
 
 
 def padded_sizes(frames: Mapping[int, Frame]) -> dict[int, int]:
