@@ -49,10 +49,14 @@ class Counts(NamedTuple):
         return namespace(self).exp(self.log_weight / self.n) * self.n / self.weight
 
     @property
+    def spread(self) -> Float[Array, ""]:
+        """The mean of the weights over their harmonic mean, which is 1 if they are all alike."""
+        return (self.weight / self.n) * (self.inverse_weight / self.n)
+
+    @property
     def is_stiff(self) -> Bool[Array, ""]:
         """Whether the weights differ so much that heavy rows could round the others away."""
-        spread = (self.weight / self.n) * (self.inverse_weight / self.n)
-        return spread > np.finfo(self.n.dtype).eps ** -0.4
+        return self.spread > np.finfo(self.n.dtype).eps ** -0.4
 
 
 class RowSums(NamedTuple):

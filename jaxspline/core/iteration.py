@@ -80,7 +80,7 @@ class _Refinement(NamedTuple):
 def _least_squares(
     problem: Problem,
     first: WorkingProblem,
-    smoothing: Smoothing,
+    start: Smoothing,
     choosing: bool,
     constraint: Constraint | None,
 ) -> Optimum:
@@ -95,7 +95,8 @@ def _least_squares(
 
     def refine(state: _Refinement) -> _Refinement:
         work = work_of(state)
-        smoothing = choose_lams(problem, work, state.smoothing) if choosing else state.smoothing
+        # Lams from sums that lost their digits are no better a start than the first.
+        smoothing = choose_lams(problem, work, start) if choosing else start
         step = solve(problem, work, smoothing.lam, constraint)
         rounds = state.rounds + 1
         left = xp.maximum(work.deviance_at(step.beta), problem.deviance_floor)
@@ -113,7 +114,7 @@ def _least_squares(
         return beta, score, deviance
 
     blank = Step.blank(first.beta, constraint)
-    state = _Refinement(first.beta, *first.equations[1:], blank, smoothing, xp.asarray(0), xp.asarray(False))
+    state = _Refinement(first.beta, *first.equations[1:], blank, start, xp.asarray(0), xp.asarray(False))
     if problem.data is None:
         state = refine(state)
     else:

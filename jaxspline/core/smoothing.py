@@ -63,8 +63,9 @@ def first_lams(problem: Problem, pilot: WorkingProblem) -> Smoothing:
     # As in mgcv, each term starts about half shrunk, so both find the same one of several optima.
     search = _Newton.of(problem, pilot, start.lam)
     turning, acts = _turning_points(pilot.equations.gram.diagonal, problem.coordinates.diagonals)
-    middle = turning.sum(1) / xp.maximum(acts.sum(1, dtype=turning.dtype), 1)
-    return start._replace(lam=search.lam(middle))
+    ordered = xp.sort(xp.where(acts, turning, xp.inf), axis=1)
+    median = xp.take_along_axis(ordered, acts.sum(1, keepdims=True) // 2, axis=1)[:, 0]
+    return start._replace(lam=search.lam(median))
 
 
 def choose_lams(

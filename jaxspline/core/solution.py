@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from ..control import select
 from ..dispatch import Array, constant, is_jax, namespace
 from ..linalg.derivatives import inverse_root_of
-from ..linalg.gram import AbstractGram, DenseGram, Inverse
+from ..linalg.gram import AbstractGram, DenseGram, FactoredGram, Inverse
 from ..model.model import Model
 from ..threads import blas_threads_for
 from .equations import Counts, RowSums
@@ -137,7 +137,7 @@ def _with_light_rows(model: Model, data: Data | None, sums: RowSums) -> tuple[Ro
     is_stiff = sums.counts.is_stiff
     # Traced sums with no rows are folds, whose caller has seen the weights.
     is_known_even = not is_stiff if not is_jax(is_stiff) else data is None or data.weights is None
-    if is_known_even:
+    if is_known_even or isinstance(sums.equations.gram, FactoredGram):
         return sums, np.False_
     xp = namespace(sums.level)
     gram = sums.equations.gram
@@ -153,7 +153,6 @@ def _has_small_pivot(model: Model, gram: AbstractGram) -> Bool[Array, ""]:
     """The columns of several terms always overlap, so stiff weights alone must condemn those."""
     if model.shared:
         return np.True_
-    assert isinstance(gram, DenseGram)
     empty = namespace(gram).where(gram.has_data, 0, gram.diagonal.max())
     return ~(gram.inverse(empty).condition < np.finfo(empty.dtype).eps ** -0.4)
 

@@ -9,7 +9,7 @@ from ..control import seldom
 from ..dispatch import Array, namespace
 from ..linalg import lapack
 from ..linalg.cone import Cone, ConeProblem, Face
-from ..linalg.gram import Inverse
+from ..linalg.gram import FactoredGram, Inverse
 from .problem import Problem, WorkingProblem
 
 # Where the data are silent on a cone, roughness weighs this many times the Gram matrix's noise.
@@ -85,4 +85,7 @@ def cone_problem(
 
     if problem.model.tie_breaker is not None:
         system = seldom(is_singular, with_roughness, system)
-    return ConeProblem.of(system[:, :-1], system[:, -1], cone)
+    bounded = ConeProblem.of(system[:, :-1], system[:, -1], cone)
+    if not isinstance(problem.sums.equations.gram, FactoredGram):
+        return bounded
+    return bounded._replace(light_share=problem.sums.counts.spread**-0.5)

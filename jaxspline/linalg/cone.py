@@ -46,13 +46,18 @@ class _Search(NamedTuple):
 
 
 class ConeProblem(NamedTuple):
-    """`matrix` has unit columns, and `norms` are what they were divided by."""
+    """`matrix` has unit columns, and `norms` are what they were divided by.
+
+    Attributes:
+        light_share: If some rows of the matrix are far larger than the rest, the ratio of small to large.
+    """
 
     matrix: Float[Array, "p m"]
     target: Float[Array, " p"]
     norms: Float[Array, " m"]
     is_free: Bool[Array, " m"]
     is_bounded: Bool[Array, " m"]
+    light_share: Float[Array, ""] | None = None
 
     @classmethod
     def of(cls, factor: Array, target: Array, cone: Cone) -> "ConeProblem":
@@ -106,8 +111,9 @@ class ConeProblem(NamedTuple):
         is_active = self.is_free | (signs != 0)
         upper = self._triangle(is_active)
         rhs = upper[:, -1]
+        price = 0.0 if cost is None else cost / self.norms
         if cost is not None:
-            rhs = rhs - lapack.solve_transposed(upper[:, :-1], cost / self.norms * signs)
+            rhs = rhs - lapack.solve_transposed(upper[:, :-1], price * signs)
         goal = xp.where(is_active, lapack.solve_upper(upper[:, :-1], rhs), 0)
 
         # Walk towards the goal until a weight reaches zero, and release the weights that did.
@@ -124,10 +130,17 @@ class ConeProblem(NamedTuple):
         is_barred = ~(stopped & (length > 0)) & (search.is_barred | is_stuck)
 
         # Let in the weight whose optimality condition fails most.
-        descent = (self.target - self.matrix @ moved) @ self.matrix
-        gain = descent if cost is None else abs(descent) - cost / self.norms
+        residual = self.target - self.matrix @ moved
+        rounding = 8 * np.finfo(residual.dtype).eps * (xp.linalg.norm(self.target) + abs(moved).max())
+        if self.light_share is not None:
+            # The rounding of the large rows lies along active columns, where a second solve takes it out.
+            missed = xp.where(is_active, residual @ self.matrix - price * signs, 0)
+            correction = lapack.solve_upper(upper[:, :-1], lapack.solve_transposed(upper[:, :-1], missed))
+            residual = residual - self.matrix @ correction
+            rounding = rounding * self.light_share
+        descent = residual @ self.matrix
+        gain = descent if cost is None else abs(descent) - price
         gain = xp.where(self.is_bounded & (signs == 0) & ~is_barred, gain, 0)
-        rounding = 8 * np.finfo(gain.dtype).eps * (xp.linalg.norm(self.target) + abs(moved).max())
         enters = ~stopped & (gain.max() > rounding)
         signs = xp.where(enters & (xp.arange(len(gain)) == gain.argmax()), xp.sign(descent), signs)
         return _Search(Face(moved, signs, ~stopped & ~enters), is_barred, search.steps + 1)
