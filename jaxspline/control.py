@@ -25,7 +25,8 @@ def iterate(xp: ModuleType, step: Callable[[S], S], is_done: Callable[[S], Array
     state = jax.tree.map(jnp.asarray, state)
 
     def typed_step(old: S) -> S:
-        return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), step(old), old)
+        new = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), step(old), old)
+        return varying_with(new, old)
 
     return jax.lax.while_loop(lambda state: ~is_done(state), typed_step, _loop_start(state, step))
 
