@@ -119,6 +119,7 @@ DIRECTIONS = RNG.normal(size=(4, 150))
 
 def along_a_line(family, build):
     """Results as a function of a step that moves x, y, the weights, the offset, the knots and any lam or df."""
+    trials = 8 if family == "binomial" else 1
 
     def results(step):
         x, y, w, offset = (0.1 * step * direction for direction in DIRECTIONS)
@@ -126,7 +127,9 @@ def along_a_line(family, build):
         model, options = build(KNOTS + 0.1 * step * np.sin(KNOTS * 9), 1 + step)
         is_curve = isinstance(model, js.Basis)
         x = X + x if is_curve else TABLE | {"x": X + x}
-        fit = js.estimate(x, y, model, family=family, weights=W + 5 * w, offset=OFFSET + offset, **options)
+        fit = js.estimate(
+            x, y, model, family=family, weights=trials * (W + 5 * w), offset=OFFSET + offset, **options
+        )
         at = AT if is_curve else NEW
         errors = 0 * AT if isinstance(options.get("penalty"), js.Lasso) else 10 * fit.se(at)
         xp = jnp if isinstance(step, jax.Array) else np

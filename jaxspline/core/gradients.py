@@ -98,7 +98,8 @@ def _conditions(shift: Array, given: _Stationary) -> Array:
     penalties = problem.coordinates.penalty_matrices(problem.model)
 
     directions = root if constraint is None else constraint.cone.generators @ root
-    gradient = work.equations.score - jnp.tensordot(lam, penalties, 1) @ beta
+    pull = jnp.tensordot(lam, penalties, 1) @ beta
+    gradient = work.equations.score - pull
     stationarity = (gradient - problem.coordinates.padding * beta) @ directions
     if constraint is not None and constraint.lam is not None and optimum.step.face is not None:
         stationarity -= constraint.lam / 2 * optimum.step.face.signs @ root
@@ -114,7 +115,8 @@ def _conditions(shift: Array, given: _Stationary) -> Array:
     choice = jnp.where(optimum.smoothing.is_interior, slopes, shift[size:-1])
     scale = shift[-1:]
     if not problem.model.likelihood.is_quadratic:
-        scale = jnp.log(dispersion / dispersion_of(problem, work, beta, lam))[None]
+        wanted = dispersion_of(problem, work, lam, work.equations.deviance + beta @ pull)
+        scale = jnp.log(dispersion / wanted)[None]
     return jnp.concatenate([stationarity, choice, scale])
 
 

@@ -57,12 +57,11 @@ def optimise(
     return driver(problem, work, smoothing, choosing, constraint)
 
 
-def dispersion_of(problem: Problem, work: WorkingProblem, beta: Array, lam: Array) -> Float[Array, ""]:
-    """REML's estimate, which some families need in order to weigh their rows."""
-    xp = namespace(beta)
-    penalty = problem.coordinates.penalty(lam)
-    total = xp.maximum(work.deviance_at(beta) + penalty @ beta**2, problem.deviance_floor)
-    return total / xp.maximum(work.effective_rows - (penalty == 0).sum(dtype=beta.dtype), 1)
+def dispersion_of(problem: Problem, work: WorkingProblem, lam: Array, penalised: Array) -> Float[Array, ""]:
+    """REML's estimate from the `penalised` deviance, which some families need in order to weigh their rows."""
+    xp = namespace(penalised)
+    n_unpenalised = (problem.coordinates.penalty(lam) == 0).sum(dtype=penalised.dtype)
+    return xp.maximum(penalised, problem.deviance_floor) / xp.maximum(work.effective_rows - n_unpenalised, 1)
 
 
 class _Refinement(NamedTuple):
@@ -154,7 +153,8 @@ def _irls(
         if choosing:
             smoothing = _next_lams(problem, work, smoothing, state.steps)
         step = solve(problem, work, smoothing.lam, constraint)
-        dispersion = dispersion_of(problem, work, step.beta, smoothing.lam)
+        penalised = work.deviance_at(step.beta) + problem.coordinates.penalty(smoothing.lam) @ step.beta**2
+        dispersion = dispersion_of(problem, work, smoothing.lam, penalised)
         move = step.beta - work.beta
         settled = (state.steps >= fewest_steps) & _is_negligible(problem, work, move)
 
