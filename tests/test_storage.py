@@ -293,7 +293,7 @@ def test_a_broken_record_of_format_1_is_damage_or_harmless(name, monkeypatch):
 @pytest.mark.parametrize(
     ("place", "value"),
     [
-        (("kind",), "many"),
+        (("kind",), "mixture"),
         (("covariance", "kind"), "band"),
         (("basis", "kind"), "wavelet"),
         (("penalty", "kind"), "adaptive"),
