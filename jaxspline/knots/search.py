@@ -82,7 +82,9 @@ def search_with_count(
     spare_worth = best.cost - overfitted.cost
     is_clear = not count or search.drop(best).cost - best.cost > _CLEAR_MARGIN * spare_worth > 0
     best = search.exchange(best)
-    if not is_clear:
+    # Knots with no point between them have caught each other, as they do in many rival optima (Jupp, 1978).
+    is_bunched = (np.diff(np.searchsorted(search.x, best.knots)) == 0).any()
+    if is_bunched or not is_clear:
         best = search.perturb(best, np.random.default_rng(seed))
     return search.finish(best, effort, seed)
 
