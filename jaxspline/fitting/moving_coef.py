@@ -1,7 +1,5 @@
 """The covariance of coefficients on knots that were estimated."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +8,7 @@ from ..bases import Basis, Spline
 from ..bases._spline import fine_grid
 from ..core.covariance import FrameErrors
 from ..dispatch import Array, kernel
+from ..linalg.derivatives import inverse
 from ..trees import replace
 
 
@@ -20,11 +19,13 @@ def moving_coef_root(basis: Basis, spline: Spline, errors: FrameErrors, knot_roo
 
 
 @kernel
-def _coef_changes(basis: Any, x: Array, curve: Array, curve_root: Array, knot_root: Array) -> Array:
+def _coef_changes(basis: Basis, x: Array, curve: Array, curve_root: Array, knot_root: Array) -> Array:
     def coef(knots: Array, values: Array) -> Array:
         moved = replace(basis, knots=knots)
         frame = moved.frame()
         design = frame.curves(jnp.eye(frame.size), 0, 0)(x)
-        return moved.from_frame(jnp.linalg.solve(design.T @ design, design.T @ values[:, None]))[:, 0]
+        frame_coef = inverse(design.T @ design) @ (design.T @ values[:, None])
+        return moved.from_frame(frame_coef)[:, 0]
 
-    return jax.vmap(jax.linearize(coef, basis.knots, curve)[1], 1, 1)(knot_root, curve_root)
+    _, change = jax.linearize(coef, basis.knots, curve)
+    return jax.vmap(change, in_axes=1, out_axes=1)(knot_root, curve_root)

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -32,7 +31,8 @@ class ActiveSet(NamedTuple):
 
 
 def blocks_of(is_joined: Bool[Array, " m"]) -> Int[Array, " m+1"]:
-    return jnp.cumulative_sum(~is_joined, dtype="int32", include_initial=True)
+    is_before = np.tri(len(is_joined) + 1, len(is_joined), -1, bool)
+    return (is_before & ~is_joined[None]).sum(1, dtype="int32")
 
 
 def gaps_of(knots: Float[Array, " k"]) -> Float[Array, " k+1"]:
@@ -85,11 +85,15 @@ def share_before_gap(rules: Rules, knots: Array, move: Array) -> Float[Array, ""
 
 def spaced(knots: Array, is_live: Array, is_held: Array, min_gap: Array) -> Float[Array, " k"]:
     """Knots near these that are in order, and at least `min_gap` from each other and from the ends."""
-    rank = jnp.cumsum(is_live, dtype=knots.dtype)
-    most = jnp.maximum(1 - (rank[-1] + 1) * min_gap, 0)
+    count = is_live.sum(dtype=knots.dtype)
+    rank = np.arange(1 - len(knots), 1, dtype=knots.dtype) + count
+    most = jnp.maximum(1 - (count + 1) * min_gap, 0)
     slack = jnp.where(is_live, jnp.clip(knots - rank * min_gap, 0, most), 0)
-    floor = jax.lax.cummax(jnp.where(is_held, slack, 0))
-    ceiling = jax.lax.cummin(jnp.where(is_held, slack, most), reverse=True)
+    # Running extremes, as masked reductions, which compile to far fewer steps than scans do.
+    is_up_to = np.tri(len(knots), dtype=bool)
+    floor = jnp.where(is_up_to & is_held[None], slack[None], 0).max(1)
+    ceiling = jnp.where(is_up_to.T & is_held[None], slack[None], most).min(1)
     slack = jnp.clip(slack, floor, ceiling)
-    rising = (jax.lax.cummax(slack) + jax.lax.cummin(slack, reverse=True)) / 2
-    return jnp.where(is_live, rising + rank * min_gap, 0)
+    raised = jnp.where(is_up_to, slack[None], 0).max(1)
+    lowered = jnp.where(is_up_to.T, slack[None], most).min(1)
+    return jnp.where(is_live, (raised + lowered) / 2 + rank * min_gap, 0)

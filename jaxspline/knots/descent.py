@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
-from ..control import iterate, select
+from ..control import iterate, seldom, select
 from ..dispatch import Array
 from ..kernels.sums import Spans, Sums, add_by, span_sums
 from ..linalg.lapack import cholesky, solve_transposed, solve_upper
@@ -165,10 +165,10 @@ def _propose(rules: Rules, state: LMState, is_cautious: Array) -> LMState:
     curvature = jnp.where(active.is_held[:, None] | active.is_held[None], 0, best.curvature)
     full = _block_step(curvature + jnp.diag(state.damping * scale), active)
 
-    move = full * jnp.where(is_cautious, share_before_gap(rules, knots, full), 1)
+    move = full
     if state.nearby is not None:
-        move = jnp.where(_leaves_on_wrong_side(state.scores, active, move), 0, move)
-        move *= jnp.where(is_cautious, share_before_kink(knots, move, state.nearby, active.block), 1)
+        move = jnp.where(_leaves_on_wrong_side(state.scores, active, full), 0, full)
+    move = seldom(is_cautious, partial(_cut_short, rules, state, active, move), move)
     return state._replace(
         active=active,
         trial=spaced(knots + move, is_live, active.is_held, rules.min_gap),
@@ -178,21 +178,33 @@ def _propose(rules: Rules, state: LMState, is_cautious: Array) -> LMState:
     )
 
 
+def _cut_short(rules: Rules, state: LMState, active: ActiveSet, move: Array) -> Float[Array, " k"]:
+    knots = state.best.knots
+    move = move * share_before_gap(rules, knots, move)
+    if state.nearby is None:
+        return move
+    return move * share_before_kink(knots, move, state.nearby, active.block)
+
+
 def _hop_if_settled(rules: Rules, state: LMState) -> LMState:
     """At a local optimum, try instead the hop that is predicted to gain most."""
-    if state.nearby is None:
-        return state
     best = state.best
-    moves, reductions = best_hops(rules, best, state.scores, state.nearby)
-    reductions = jnp.where((best.knots > 0) & ~state.is_guarded & ~state.has_hopped, reductions, 0)
-    reduction = reductions.max()
-    hops = state.converged & (reduction > _negligible(best))
-    is_hopping = hops & (jnp.arange(len(moves)) == reductions.argmax())
+    nearby = state.nearby
+    if nearby is None:
+        return state
+    no_hop = (jnp.zeros_like(state.is_hopping), state.trial, state.predicted_reduction, state.full_reduction)
+
+    def best_hop() -> tuple[Array, Array, Array, Array]:
+        moves, reductions = best_hops(rules, best, state.scores, nearby)
+        reductions = jnp.where((best.knots > 0) & ~state.is_guarded & ~state.has_hopped, reductions, 0)
+        reduction = reductions.max()
+        is_hopping = jnp.arange(len(moves)) == reductions.argmax()
+        hop = (is_hopping, best.knots + jnp.where(is_hopping, moves, 0), reduction, reduction)
+        return select(jnp, reduction > _negligible(best), hop, no_hop)
+
+    is_hopping, trial, predicted, full = seldom(state.converged, best_hop, no_hop)
     return state._replace(
-        is_hopping=is_hopping,
-        trial=jnp.where(hops, best.knots + jnp.where(is_hopping, moves, 0), state.trial),
-        predicted_reduction=jnp.where(hops, reduction, state.predicted_reduction),
-        full_reduction=jnp.where(hops, reduction, state.full_reduction),
+        is_hopping=is_hopping, trial=trial, predicted_reduction=predicted, full_reduction=full
     )
 
 
@@ -208,7 +220,6 @@ def _block_step(matrix: Float[Array, "k k"], active: ActiveSet) -> Float[Array, 
 
 def _leaves_on_wrong_side(scores: Array, active: ActiveSet, move: Array) -> Bool[Array, " k"]:
     """Whether a block on a kink is pulled by the others to the side for which its score does not hold."""
-    block = active.block
-    shares = jnp.stack([active.score, abs(scores[:, 1] - scores[:, 0])], axis=1)
-    score, kink = add_by(block, shares, len(block))[block].T
-    return (kink > 0) & (score * move < 0)
+    is_mate = active.block[:, None] == active.block[None]
+    is_on_kink = (is_mate & (scores[:, 0] != scores[:, 1])[None]).any(1)
+    return is_on_kink & (jnp.where(is_mate, active.score[None], 0).sum(1) * move < 0)

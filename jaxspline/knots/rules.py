@@ -3,6 +3,7 @@
 Knots live on [0, 1]. They are padded in front to a fixed count with zeros, which add only spans of no width.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
@@ -88,7 +89,8 @@ class Points(NamedTuple):
 
 def nearest_index(x: Float[Array, " n"], places: Float[Array, " k"]) -> Int[Array, " k"]:
     xp = namespace(x, places)
-    above = xp.clip(xp.searchsorted(x, places), 1, len(x) - 1)
+    search = np.searchsorted if xp is np else partial(jnp.searchsorted, method="compare_all")
+    above = xp.clip(search(x, places), 1, len(x) - 1)
     return above - (places - x[above - 1] < x[above] - places)
 
 

@@ -6,6 +6,7 @@ knots", shows why descent alone is not enough.
 """
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -133,7 +134,7 @@ class _Search(NamedTuple):
         return padded_knots(knots, max(self.capacity, capacity_for(len(knots))))
 
     def settle(self, knots: Array, budget: Budget) -> KnotState:
-        found = jitted(settle)(self.rules, self.points, self.padded(knots), budget)
+        found = jitted(settle)(self.rules, self.points, self.padded(knots), _on_device(budget))
         return _trimmed(to_host(found), len(knots))
 
     def insert(self, found: KnotState, budget: Budget) -> KnotState | None:
@@ -230,6 +231,12 @@ class _Search(NamedTuple):
             else:
                 places = places + rng.normal(0, _SCATTER_APART / count, moved)
             yield np.r_[rng.permutation(best.knots)[moved:], np.clip(places, LEAST_PLACE, 1)]
+
+
+@cache
+def _on_device(budget: Budget) -> Budget:
+    """A search makes thousands of short calls, and each transfer costs as much as a step."""
+    return jax.device_put(budget)
 
 
 def _trimmed(found: KnotState, count: int) -> KnotState:
