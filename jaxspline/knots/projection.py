@@ -99,6 +99,8 @@ def evaluate_knots(rules: Rules, knots: Float[Array, " k"], sums: Sums) -> KnotF
         score += scores[:size] @ drift
     absorbed = root.T @ cross
     curvature -= absorbed.T @ absorbed
+    # The solve's slight ridge leaves the coefficients a score, which is not the knots' to take.
+    score -= scores[:size] @ root @ absorbed
     return KnotFit(
         knots, rss, cost, rounding, excursion, score, curvature, coef, root, extraction, end_weights
     )
