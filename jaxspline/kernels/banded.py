@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..control import scan
 from ..dispatch import Array
 
 
@@ -25,4 +26,4 @@ def inverse_root(matrix: Array, width: int) -> jax.Array:
         return jnp.pad(owed[1:], ((0, 1), (0, 0))) + takes, row[width:]
 
     rows = jnp.concatenate([band, jnp.eye(size, dtype=band.dtype)], axis=1)
-    return jax.lax.scan(eliminate, jnp.zeros((width, width + size), band.dtype), rows)[1].T
+    return scan(jnp, eliminate, jnp.zeros((width, width + size), band.dtype), rows).T
