@@ -96,12 +96,12 @@ class _Ties(NamedTuple):
 
     Attributes:
         point: Which of them each row has.
-        row: A row that has each of them. Only the first `count` are real.
+        row: A row that has each of them. Only the first `size` are real.
     """
 
     point: Int[Array, " n"]
     row: Int[Array, " n"]
-    count: Int[Array, ""]
+    size: Int[Array, ""]
 
     @classmethod
     def of(cls, x: Float[Array, " n"], is_live: Bool[Array, " n"]) -> "_Ties":
@@ -114,7 +114,7 @@ class _Ties(NamedTuple):
         return cls(point, row, is_first.sum())
 
     def distinct(self, x: Float[Array, " n"]) -> Float[Array, " n"]:
-        return jnp.where(jnp.arange(len(x)) < self.count, jnp.clip(x[self.row], 0, 1), 1)
+        return jnp.where(jnp.arange(len(x)) < self.size, jnp.clip(x[self.row], 0, 1), 1)
 
 
 @kernel
@@ -123,14 +123,15 @@ def _best_knots(curve: Curve, data: Data) -> tuple[Float[Array, " k"], Int[Array
     assert basis.knots is not None and basis.boundary is not None
     low, high = basis.boundary
     width = high - low
-    chunk = Chunk.of(curve.likelihood, width.dtype, jnp.ones(len(data.y), bool), *data.flat)
+    real = jnp.ones(len(data.y), bool)
+    chunk = Chunk.of(curve.likelihood, width.dtype, real, data.y, data.weights, data.offset, *data.columns)
     (x,) = chunk.columns
     is_live = chunk.w > 0
     # Only a row of no weight, or one that the status reports, is far enough out to be clipped.
     unit_x = jnp.clip((x - low) / width, -1, 2)
     ties = _Ties.of(constant(unit_x), is_live)
     widest = 1 / (len(basis.knots) + 1)
-    gap = jnp.clip(default_gap(unit_x[ties.row], ties.count), 4 * resolution(x.dtype), widest)
+    gap = jnp.clip(default_gap(unit_x[ties.row], ties.size), 4 * resolution(x.dtype), widest)
     frame = basis.frame()
     w = chunk.w / constant(jnp.where(is_live.any(), chunk.w.max(), 1))
     offset = jnp.broadcast_to(chunk.offset, x.shape).astype(x.dtype)
@@ -162,7 +163,7 @@ def _search(rows: UnitRows, ties: _Ties, start: Float[Array, " k"]) -> tuple[Opt
     """Search on the working problem of IRLS, and refit until the curve settles."""
     likelihood = rows.likelihood
     if likelihood.is_quadratic:
-        return _least_squares_optimum(rows, ties, rows.y - rows.offset, rows.w, start, np.True_)
+        return _least_squares_optimum(rows, ties, rows.y - rows.offset, rows.w, start, np.asarray(True))
     tolerance = float(np.finfo(start.dtype).eps) ** _SETTLED_POWER
 
     def refit(state: _Round) -> _Round:
@@ -185,7 +186,8 @@ def _search(rows: UnitRows, ties: _Ties, start: Float[Array, " k"]) -> tuple[Opt
     coef = jnp.zeros(rows.frame(start).size, start.dtype)
     optimum = Optimum(start, coef, jnp.pad(none, (0, 1)), none, jnp.full(len(start), -1, ties.row.dtype))
     eta = likelihood.link(likelihood.initial_mean(rows.y, average(rows.y, rows.w, start)))
-    first = _Round(np.int32(0), optimum, eta, jnp.asarray(np.inf, start.dtype), np.False_, np.False_)
+    no = np.asarray(False)
+    first = _Round(np.zeros((), "int32"), optimum, eta, jnp.asarray(np.inf, start.dtype), no, no)
     last = iterate(jnp, refit, lambda state: state.is_settled | (state.number == _MOST_ROUNDS), first)
     return last.optimum, last.converged & last.is_settled
 

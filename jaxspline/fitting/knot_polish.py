@@ -6,7 +6,7 @@ import numpy as np
 
 from ..bases._sample import Sample
 from ..core.passes import grouped_chunk
-from ..dispatch import jitted, namespace, to_host
+from ..dispatch import Array, jitted, namespace, to_host
 from ..inputs import Rows
 from ..kernels.rows import sum_rows
 from ..kernels.sums import Spans, Sums
@@ -26,8 +26,8 @@ class UnitScale(NamedTuple):
     def width(self) -> float:
         return self.high - self.low
 
-    def to_unit(self, x: np.ndarray) -> np.ndarray:
-        return (x - self.low) / self.width
+    def to_unit(self, x: Array) -> np.ndarray:
+        return (np.asarray(x) - self.low) / self.width
 
     def window(self, knots: np.ndarray, sample: Sample) -> np.ndarray:
         """The distinct x around each knot."""

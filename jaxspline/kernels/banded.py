@@ -14,10 +14,10 @@ def inverse_root(matrix: Array, width: int) -> jax.Array:
     columns = np.arange(size)[:, None] + offsets
     band = jnp.take_along_axis(matrix, np.minimum(columns, size - 1), axis=1) * (columns < size)
 
-    def eliminate(owed: jax.Array, row: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def eliminate(owed: jax.Array, row: Array) -> tuple[jax.Array, jax.Array]:
         # Row k of `owed` is what the rows so far take from the row k further on. Eliminating in the identity,
         # beside the band, leaves the inverse there.
-        row = row - owed[0]
+        row = jnp.subtract(row, owed[0])
         row = row * jax.lax.rsqrt(row[0])
         shifted = jnp.concatenate([row[:width], jnp.zeros(width, row.dtype)])[offsets[:, None] + 1 + offsets]
         takes = (

@@ -69,10 +69,10 @@ def active_set(
         velocity = jnp.where(is_held, 0, jnp.where(goes_right, right, left) / weight)
         collides = is_tight & ~is_joined & (jnp.diff(velocity) < 0)
         score = jnp.where(is_held, 0, jnp.where(goes_right, shares[:, 1], shares[:, 0]))
-        return ActiveSet(is_joined | collides, is_held[1:-1], score[1:-1]), ~collides.any()
+        return ActiveSet(is_joined | collides, is_held[1:-1], score[1:-1]), ~jnp.any(collides)
 
     apart = ActiveSet(jnp.zeros_like(is_tight), is_fixed[1:-1], scores[:, 0])
-    return iterate(jnp, pool, lambda state: state[1], (apart, np.False_))[0]
+    return iterate(jnp, pool, lambda state: state[1], (apart, np.asarray(False)))[0]
 
 
 def share_before_gap(rules: Rules, knots: Array, move: Array) -> Float[Array, ""]:

@@ -166,10 +166,10 @@ def _newton_shift(face: _Face) -> Array:
     def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         steps, shift, deviances = state
         deviance, gradient = jax.value_and_grad(face.deviance)(shift)
-        return steps + 1, shift - gradient, deviances.at[steps].set(deviance)
+        return steps + 1, shift - gradient, jnp.asarray(deviances).at[steps].set(deviance)
 
     zeros = jnp.zeros_like(face.directions[0])
-    first = (np.int32(0), zeros, jnp.zeros(_NEWTON_STEPS, zeros.dtype))
+    first = (np.zeros((), "int32"), zeros, jnp.zeros(_NEWTON_STEPS, zeros.dtype))
     _, shift, deviances = iterate(jnp, step, lambda state: state[0] == _NEWTON_STEPS, first)
     is_downhill = deviances[-1] <= deviances[0] * (1 + np.finfo(zeros.dtype).eps ** 0.5)
     is_spaced = gaps_of(face.knots(shift)).min() >= face.rows.min_gap - 2 * resolution(zeros.dtype)

@@ -70,9 +70,9 @@ def search_knots(
     knots = jnp.pad(start, (_SPARE_KNOTS, 0))
     descent = jax.eval_shape(descend, rules, points, knots, QUICK)
     shapes = (jax.eval_shape(priced, rules, points, descent), descent)
-    blanks = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+    last, descent = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
     turn = jnp.where(is_global, 0, len(moves) - 1)
-    first = _Progress(turn, *blanks, knots, jnp.asarray(np.inf, knots.dtype))
+    first = _Progress(turn, last, descent, knots, jnp.asarray(np.inf, knots.dtype))
     return iterate(jnp, make_move, lambda progress: progress.turn == len(moves), first).descent
 
 
@@ -98,16 +98,17 @@ def _stratified(count: int) -> Float[np.ndarray, "starts k"]:
 
 def _start_of(move: _Move, progress: _Progress, points: Points, count: int) -> Float[Array, " size"]:
     last = progress.last
+    place = jnp.arange(len(last.knots))
     is_live = last.knots > 0
     ranks = move.levels * (points.w > 0).sum()
     quantiles = jnp.maximum(points.x[ranks.astype("int32")], np.finfo(points.x.dtype).eps)
     # The first place is padding whenever a knot is to be added.
-    grown = last.knots.at[0].set(last.candidates[last.gains.argmax()])
-    pruned = last.knots.at[jnp.where(is_live, last.losses, jnp.inf).argmin()].set(0)
+    grown = jnp.where(place == 0, last.candidates[last.gains.argmax()], last.knots)
+    pruned = jnp.where(place == jnp.where(is_live, last.losses, jnp.inf).argmin(), 0, last.knots)
     starts = {
         _Kind.BEST: progress.best_knots,
         _Kind.QUANTILES: jnp.where(move.levels > 0, quantiles, 0),
-        _Kind.BEST_LESS_ONE: progress.best_knots.at[move.dropped].set(0),
+        _Kind.BEST_LESS_ONE: jnp.where(place == move.dropped, 0, progress.best_knots),
         _Kind.LAST_PLUS_ONE: jnp.where(last.gains.max() >= 0, grown, last.knots),
         _Kind.LAST_LESS_ONE: jnp.where(is_live.sum() > count, pruned, last.knots),
     }
