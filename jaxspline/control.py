@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
 
-from .dispatch import Array
+from .dispatch import Array, Flag
 
 S = TypeVar("S")
 T = TypeVar("T")
 
 
-def iterate(xp: ModuleType, step: Callable[[S], S], is_done: Callable[[S], Array], state: S) -> S:
+def iterate(xp: ModuleType, step: Callable[[S], S], is_done: Callable[[S], Flag], state: S) -> S:
     """Apply `step` until the state is done."""
     if xp is np:
         while not is_done(state):
@@ -43,14 +43,14 @@ def scan(xp: ModuleType, step: Callable[[S, Array], tuple[S, T]], state: S, item
     return jax.tree.map(lambda *leaves: np.stack(leaves), *outputs)
 
 
-def select(xp: ModuleType, condition: Array, chosen: T, otherwise: T) -> T:
+def select(xp: ModuleType, condition: Flag, chosen: T, otherwise: T) -> T:
     """`where` for whole trees."""
     if xp is np:
         return chosen if condition else otherwise
     return jax.tree.map(partial(jnp.where, condition), chosen, otherwise)
 
 
-def seldom(needed: Array, compute: Callable[[], T], otherwise: T) -> T:
+def seldom(needed: Flag, compute: Callable[[], T], otherwise: T) -> T:
     """A rare branch. Under `vmap` it is still skipped, unless some member needs it."""
     if not isinstance(needed, jax.Array):
         return compute() if needed else otherwise

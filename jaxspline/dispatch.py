@@ -20,6 +20,8 @@ from jax.typing import DTypeLike
 from .threads import blas_threads_for, in_new_thread
 
 Array: TypeAlias = jax.Array | np.ndarray
+# One truth value, on the host or under a trace.
+Flag: TypeAlias = Array | np.bool_
 P = ParamSpec("P")
 T = TypeVar("T")
 

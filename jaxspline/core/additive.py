@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ..bases import Piecewise
-from ..dispatch import Array, cast, follow_data, namespace, pad, remembered
+from ..dispatch import Array, Flag, cast, follow_data, namespace, pad, remembered
 from ..inputs import live_extent
 from ..kernels.rows import map_rows, typical
 from ..model.likelihoods import AbstractLikelihood
@@ -73,7 +73,7 @@ class Additive(Node):
         xp = namespace(like)
         model = Model.of_terms(self.blocks, self.keys, self.likelihood, len(data.y), like.dtype)
         solution = solve_model(model, data, read_sums(model, data, like))
-        troubles = {Status.BAD_MODEL: False, Status.OUTSIDE: False}
+        troubles: dict[Status, Flag | bool] = {Status.BAD_MODEL: False, Status.OUTSIDE: False}
         for block in self.blocks:
             for basis, x in zip(block.bases, self._columns_of(block, data), strict=False):
                 troubles[Status.BAD_MODEL] |= is_malformed(basis, block.penalty)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ..dispatch import Array, constant, namespace
+from ..dispatch import Array, Flag, constant, namespace
 from ..linalg.blocks import block_diagonal
 from ..linalg.cone import Cone
 from ..linalg.derivatives import with_derivative_of
@@ -34,7 +34,7 @@ class Coordinates(NamedTuple):
     padding: Float[Array, " q"]
     has_data: Bool[Array, " q"] | None
     information: Float[Array, " q"] | None
-    is_resolved: Bool[Array, ""]
+    is_resolved: Flag
     cone: Cone | None
     generators: Float[Array, "p m"] | None
 
@@ -127,9 +127,7 @@ def _of_terms(model: Model, sums: RowSums) -> Coordinates:
     one = xp.ones((1, 1), means.dtype)
     # What centring takes from each of a part's columns, and so gives to the constant.
     levels = [_levels(part, means) for part in model.parts]
-    spans = [
-        part.span - part.one[:, None] * level[None] for part, level in zip(model.parts, levels, strict=True)
-    ]
+    spans = [_centred(part, level) for part, level in zip(model.parts, levels, strict=True)]
     rotations = [Rotation.rescaling(gram.block(slice(0, 1)), one, one[:0])]
     for part, columns, span in zip(model.parts, model.columns, spans, strict=True):
         rotations.append(_rotation(part, gram.block(columns).sandwich(span), sums))
@@ -168,6 +166,11 @@ def _levels(part: Part, means: Float[Array, " p"]) -> Float[Array, " q"]:
     width = len(part.one)
     total = sum((means[start : start + width] for start in part.centred_over), 0 * means[:width])
     return total @ part.span
+
+
+def _centred(part: Part, level: Float[Array, " q"]) -> Float[Array, "p q"]:
+    assert part.span is not None
+    return part.span - part.one[:, None] * level[None]
 
 
 def _rotation(part: Part, gram: AbstractGram, sums: RowSums) -> Rotation:

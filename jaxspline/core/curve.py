@@ -4,11 +4,11 @@ from typing import Self
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from ..bases import Basis, CSpline, Polynomial, Spline
 from ..bases._knotted import KnotBasis
-from ..dispatch import Array, constant, namespace
+from ..dispatch import Array, Flag, constant, namespace
 from ..inputs import live_extent
 from ..model.designs import AbstractDesign, curve_design
 from ..model.likelihoods import AbstractLikelihood, Gaussian
@@ -140,7 +140,7 @@ def covering(basis: Basis, extent: Float[Array, " 2"]) -> Basis:
     return replace(basis, boundary=xp.stack([low, high]))
 
 
-def is_malformed(basis: Basis, penalty: Penalty | None) -> Bool[Array, ""] | bool:
+def is_malformed(basis: Basis, penalty: Penalty | None) -> Flag | bool:
     """What the constructors refuse when they can see values, and must let by under a trace."""
     xp = namespace(basis, penalty)
     if xp is np:

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from ..dispatch import Array, namespace
+from ..dispatch import Array, Flag, namespace
 from ..linalg.gram import AbstractGram
 
 
@@ -54,7 +54,7 @@ class Counts(NamedTuple):
         return (self.weight / self.n) * (self.inverse_weight / self.n)
 
     @property
-    def is_stiff(self) -> Bool[Array, ""]:
+    def is_stiff(self) -> Flag:
         """Whether the weights differ so much that heavy rows could round the others away."""
         return self.spread > np.finfo(self.n.dtype).eps ** -0.4
 

@@ -7,10 +7,10 @@ penalised IRLS (Nelder and Wedderburn, 1972), with its lams chosen anew on each 
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from ..control import iterate, seldom, select
-from ..dispatch import Array, namespace
+from ..dispatch import Array, Flag, namespace
 from .problem import Problem, WorkingProblem
 from .smoothing import Smoothing, choose_lams
 from .steps import Constraint, Step, solve
@@ -41,8 +41,8 @@ class Optimum(NamedTuple):
     step: Step
     smoothing: Smoothing
     dispersion: Float[Array, ""]
-    converged: Bool[Array, ""]
-    runs_off: Bool[Array, ""]
+    converged: Flag
+    runs_off: Flag
 
 
 def optimise(
@@ -58,7 +58,7 @@ def optimise(
 
 
 def dispersion_of(problem: Problem, work: WorkingProblem, lam: Array, penalised: Array) -> Float[Array, ""]:
-    """REML's estimate from the `penalised` deviance, which some families need in order to weigh their rows."""
+    """REML's estimate, from the penalised deviance. Some families need it to weigh their rows."""
     xp = namespace(penalised)
     n_unpenalised = (problem.coordinates.penalty(lam) == 0).sum(dtype=penalised.dtype)
     return xp.maximum(penalised, problem.deviance_floor) / xp.maximum(work.effective_rows - n_unpenalised, 1)
@@ -73,7 +73,7 @@ class _Refinement(NamedTuple):
     step: Step
     smoothing: Smoothing
     rounds: Int[Array, ""]
-    is_accurate: Bool[Array, ""]
+    is_accurate: Flag
 
 
 def _least_squares(
@@ -130,10 +130,10 @@ class _Irls(NamedTuple):
     """`is_comparable` says whether the working problem's deviance is that of an allowed point."""
 
     optimum: Optimum
-    is_comparable: Bool[Array, ""]
+    is_comparable: Flag
     highest_rank: Int[Array, ""]
     steps: Int[Array, ""]
-    is_done: Bool[Array, ""]
+    is_done: Flag
 
 
 def _irls(
@@ -195,7 +195,7 @@ def _next_lams(problem: Problem, work: WorkingProblem, last: Smoothing, steps: A
     return select(xp, is_used_up, last._replace(is_interior=last.is_interior & False), chosen)
 
 
-def _is_negligible(problem: Problem, work: WorkingProblem, move: Array) -> Bool[Array, ""]:
+def _is_negligible(problem: Problem, work: WorkingProblem, move: Array) -> Flag:
     """By Newton's decrement, in units of the link. The harmonic mean lets the lightest rows count too."""
     eps = np.finfo(move.dtype).eps
     counts = problem.sums.counts
@@ -209,7 +209,7 @@ class _Backtrack(NamedTuple):
     work: WorkingProblem
     length: Float[Array, ""]
     tries: Int[Array, ""]
-    is_accepted: Bool[Array, ""]
+    is_accepted: Flag
 
 
 class _LineSearch(NamedTuple):
@@ -221,9 +221,9 @@ class _LineSearch(NamedTuple):
     lam: Float[Array, " k"]
     dispersion: Float[Array, ""]
     root: Float[Array, "q q"] | None
-    wants_leverages: Bool[Array, ""]
+    wants_leverages: Flag
 
-    def run(self, is_comparable: Array, skip: Array) -> _Backtrack:
+    def run(self, is_comparable: Flag, skip: Flag) -> _Backtrack:
         xp = namespace(self.move)
         before = self._objective(self.start)
         slack = _OBJECTIVE_ROUNDING * np.finfo(before.dtype).eps * abs(before) + self.problem.deviance_floor

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from ..control import seldom
-from ..dispatch import Array, cast, constant, double_precision, is_jax, jitted, namespace
+from ..dispatch import Array, Flag, cast, constant, double_precision, is_jax, jitted, namespace
 from ..kernels.rows import map_rows, sum_rows
 from ..kernels.sums import Spans, Sums, span_sums
 from ..linalg import lapack
@@ -165,9 +165,9 @@ class Linearisation(NamedTuple):
     dispersion: Float[Array, ""]
     usual_weight: Float[Array, ""]
     covariance: Float[Array, "p p"] | None = None
-    wants_leverages: Bool[Array, ""] = np.False_
-    is_expected: Bool[Array, ""] = np.False_
-    is_last: Bool[Array, ""] = np.False_
+    wants_leverages: Flag = np.False_
+    is_expected: Flag = np.False_
+    is_last: Flag = np.False_
 
 
 class Residuals(NamedTuple):
@@ -198,10 +198,13 @@ def expand(model: Model, data: Data, about: Linearisation) -> Expanded:
     design = model.design
     assert design is not None
     parameters = (design.reader, model.likelihood, _tabulated(design, about))
-    sums, *totals = sum_rows(_expand_chunk, parameters, data.flat, design.row_width)
+    sums, effective_rows, extreme_rows, residuals = sum_rows(
+        _expand_chunk, parameters, data.flat, design.row_width
+    )
     gram, vectors, deviance = design.assemble(sums, model.n_columns)
     gradient = 0 * vectors[:, 0] if about.covariance is None else vectors[:, 1]
-    return Expanded(NormalEquations(gram, vectors[:, 0], deviance), gradient, *totals)
+    equations = NormalEquations(gram, vectors[:, 0], deviance)
+    return Expanded(equations, gradient, effective_rows, extreme_rows, residuals)
 
 
 def _tabulated(design: AbstractDesign, about: Linearisation) -> Linearisation:

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from ..dispatch import Array, namespace
+from ..dispatch import Array, Flag, namespace
 from ..linalg.gram import AbstractGram, FactoredGram, Inverse
 from ..model.criteria import AbstractCriterion
 from ..model.model import Model
@@ -128,7 +128,7 @@ class Problem(NamedTuple):
         beta: Float[Array, " q"],
         dispersion: Float[Array, ""],
         root: Float[Array, "q q"] | None = None,
-        wants_leverages: Bool[Array, ""] = np.False_,
+        wants_leverages: Flag = np.False_,
         is_last: bool = False,
     ) -> tuple[WorkingProblem, Expanded]:
         """One pass over the rows. `root` is that of the inverse Hessian, for the leverages."""

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from ..control import iterate
-from ..dispatch import Array, namespace
+from ..dispatch import Array, Flag, namespace
 from ..kernels.rows import sum_rows
 from ..model.likelihoods import AbstractLikelihood
 from .equations import RowSums
@@ -98,7 +98,7 @@ class _Constant(NamedTuple):
     level: Float[Array, ""]
     deviance: Float[Array, ""]
     steps: Int[Array, ""]
-    converged: Bool[Array, ""]
+    converged: Flag
 
 
 @np.errstate(all="ignore")

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ..control import iterate, select
-from ..dispatch import Array, namespace
+from ..dispatch import Array, Flag, namespace
 from ..linalg import lapack
 from ..linalg.minimise import minimise
 from ..linalg.spectral import diagonalise
@@ -44,7 +44,7 @@ class Smoothing(NamedTuple):
     lam: Float[Array, " k"]
     is_interior: Bool[Array, " k"]
     reached_df: Float[Array, " k"]
-    converged: Bool[Array, ""]
+    converged: Flag
 
     @classmethod
     def given(cls, lam: Float[Array, " k"]) -> "Smoothing":
@@ -69,7 +69,7 @@ def first_lams(problem: Problem, pilot: WorkingProblem) -> Smoothing:
 
 
 def choose_lams(
-    problem: Problem, work: WorkingProblem, last: Smoothing, waits: Array = np.False_
+    problem: Problem, work: WorkingProblem, last: Smoothing, waits: Flag = np.False_
 ) -> Smoothing:
     """The lams that their criteria favour on this working problem. If it `waits`, Newton's method does."""
     is_quadratic = problem.model.likelihood.is_quadratic
@@ -102,7 +102,7 @@ def _log_range(information: Array, diagonals: Array) -> tuple[Array, Array, Arra
     turning, acts = _turning_points(information, diagonals)
     low = xp.where(acts, turning, xp.inf).min(1, initial=xp.inf)
     high = xp.where(acts, turning, -xp.inf).max(1, initial=-xp.inf)
-    any_acts = acts.any(1)
+    any_acts = xp.any(acts, axis=1)
     return xp.where(any_acts, low, 0), xp.where(any_acts, high, 0), any_acts
 
 
@@ -187,7 +187,7 @@ class _Walk(NamedTuple):
     proposal: Float[Array, " k"]
     length: Float[Array, ""]
     steps: Int[Array, ""]
-    converged: Bool[Array, ""]
+    converged: Flag
 
 
 class _Newton(NamedTuple):
@@ -213,7 +213,7 @@ class _Newton(NamedTuple):
         xp = namespace(log_lam)
         return xp.where(self.is_chosen, xp.exp(log_lam), self.fixed)
 
-    def run(self, last: Smoothing, tolerance: float, waits: Array) -> Smoothing:
+    def run(self, last: Smoothing, tolerance: float, waits: Flag) -> Smoothing:
         xp = namespace(self.fixed)
         # Far out the score is level, so a lam that went there starts again from where it can be judged.
         start = xp.log(xp.where(self.is_chosen, self.fixed, 1))

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from ..control import select
-from ..dispatch import Array, constant, is_jax, namespace
+from ..dispatch import Array, Flag, constant, is_jax, namespace
 from ..linalg.derivatives import inverse_root_of
 from ..linalg.gram import AbstractGram, DenseGram, FactoredGram, Inverse
 from ..model.model import Model
@@ -117,7 +117,7 @@ def _solve(model: Model, data: Data | None, sums: RowSums) -> Solution:
     return solution._replace(path=path, status=gravest(xp, troubles))
 
 
-def _made_safe(sums: RowSums) -> tuple[RowSums, Bool[Array, ""]]:
+def _made_safe(sums: RowSums) -> tuple[RowSums, Flag]:
     """Sums that no factorisation can fail on, and whether they had to be replaced."""
     xp = namespace(sums.level)
     gram, score, deviance = sums.equations
@@ -132,7 +132,7 @@ def _made_safe(sums: RowSums) -> tuple[RowSums, Bool[Array, ""]]:
     return sums._replace(equations=equations, counts=counts), is_bad
 
 
-def _with_light_rows(model: Model, data: Data | None, sums: RowSums) -> tuple[RowSums, Array]:
+def _with_light_rows(model: Model, data: Data | None, sums: RowSums) -> tuple[RowSums, Flag]:
     """Factorise the rows themselves if heavy ones have swamped the sums, or else say that they have."""
     is_stiff = sums.counts.is_stiff
     # Traced sums with no rows are folds, whose caller has seen the weights.
@@ -149,7 +149,7 @@ def _with_light_rows(model: Model, data: Data | None, sums: RowSums) -> tuple[Ro
     return sums._replace(equations=sums.equations._replace(gram=gram)), np.False_
 
 
-def _has_small_pivot(model: Model, gram: AbstractGram) -> Bool[Array, ""]:
+def _has_small_pivot(model: Model, gram: AbstractGram) -> Flag:
     """The columns of several terms always overlap, so stiff weights alone must condemn those."""
     if model.shared:
         return np.True_
@@ -172,7 +172,7 @@ def _constraint(problem: Problem) -> tuple[Constraint | None, Path | None]:
 
 def _summarise(
     problem: Problem, optimum: Optimum, point: Point, constraint: Constraint | None
-) -> tuple[Solution, Bool[Array, ""]]:
+) -> tuple[Solution, Flag]:
     """The solution without its status, and whether the rows are separated."""
     xp = namespace(point.beta)
     model = problem.model
@@ -277,6 +277,6 @@ def _misses_df(problem: Problem, smoothing: Smoothing) -> Array | bool:
     return misses
 
 
-def _is_unresolved(problem: Problem) -> Array | bool:
+def _is_unresolved(problem: Problem) -> Flag | bool:
     """Float64 blurs only directions so smooth that no lam in use would shrink them."""
     return problem.sums.level.dtype != np.float64 and ~problem.coordinates.is_resolved

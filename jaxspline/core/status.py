@@ -6,7 +6,7 @@ from types import ModuleType
 
 from jaxtyping import Int
 
-from ..dispatch import Array
+from ..dispatch import Array, Flag
 
 
 class Status(enum.IntEnum):
@@ -46,7 +46,7 @@ _PRECEDENCE = (
 
 
 def gravest(
-    xp: ModuleType, troubles: Mapping[Status, Array | bool], status: Array | int = 0
+    xp: ModuleType, troubles: Mapping[Status, Flag | bool], status: Array | int = 0
 ) -> Int[Array, ""]:
     """The gravest of the troubles that hold, and of a status that is known already."""
     result = xp.asarray(status, "int32")

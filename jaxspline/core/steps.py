@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from ..control import seldom
-from ..dispatch import Array, namespace
+from ..dispatch import Array, Flag, namespace
 from ..linalg import lapack
 from ..linalg.cone import Cone, ConeProblem, Face
 from ..linalg.gram import FactoredGram, Inverse
@@ -48,7 +48,7 @@ class Step(NamedTuple):
         return cls(beta, inverse, Face(weights, weights, xp.asarray(False)), xp.diag(weights))
 
     @property
-    def converged(self) -> Bool[Array, ""]:
+    def converged(self) -> Flag:
         return np.True_ if self.face is None else self.face.converged
 
 
@@ -65,7 +65,7 @@ def solve(
 
 
 def cone_problem(
-    problem: Problem, work: WorkingProblem, lam: Array, cone: Cone, is_singular: Array = np.False_
+    problem: Problem, work: WorkingProblem, lam: Array, cone: Cone, is_singular: Flag = np.False_
 ) -> ConeProblem:
     """The working problem as least squares on a triangle."""
     xp = namespace(work.beta)

@@ -121,7 +121,7 @@ def _trial(
         alone = working()._replace(x=table[block.keys[0]], extent=sample.extent)
         return misses_structure(alone, block.bases[0], sample, likelihood.known_scale)
 
-    return Trial(blocks, solution, model.one(solution), [shares[own].max() for own in is_own], misses)
+    return Trial(blocks, solution, model.one(solution), [float(shares[own].max()) for own in is_own], misses)
 
 
 @carried_by(fit_additive)

@@ -63,7 +63,8 @@ class Strips(NamedTuple):
             corners, products = self._products(pair, jnp.ones_like(total))
             return total + (_window(matrix, corners) * products).sum((1, 2)), None
 
-        return jax.lax.scan(add, 2 * self.times(matrix[0]) - matrix[0, 0], self._pairs())[0]
+        with_constant = jnp.asarray(2 * self.times(matrix[0]) - matrix[0, 0])
+        return jax.lax.scan(add, with_constant, self._pairs())[0]
 
     def _pairs(self) -> np.ndarray:
         return np.stack(np.triu_indices(len(self.first)), axis=1)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ..control import iterate
-from ..dispatch import Array, namespace
+from ..dispatch import Array, Flag, namespace
 from . import lapack
 
 _STEPS_PER_WEIGHT = 20
@@ -36,7 +36,7 @@ class Face(NamedTuple):
 
     weights: Float[Array, " m"]
     signs: Float[Array, " m"]
-    converged: Bool[Array, ""]
+    converged: Flag
 
 
 class _Search(NamedTuple):

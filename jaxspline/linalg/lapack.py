@@ -19,7 +19,7 @@ from ..dispatch import Array, namespace
 T = TypeVar("T")
 
 
-def _routine(on_host: Callable[..., T]) -> Callable[[Callable[..., T]], Callable[..., T]]:
+def _routine(on_host: Callable[..., Any]) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """Pair a JAX routine with its host form, and have `vmap` give a CPU one matrix at a time.
 
     jaxlib splits a batch over XLA's own threads and then waits on one of them. Two such calls in a program,

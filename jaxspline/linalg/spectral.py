@@ -8,9 +8,9 @@ exactly, so any lam is safe.
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from ..dispatch import Array, constant, namespace
+from ..dispatch import Array, Flag, constant, namespace
 from . import lapack
 from .gram import AbstractGram
 
@@ -32,7 +32,7 @@ class Pencil(NamedTuple):
     loadings: Float[Array, "p p"]
     information: Float[Array, " p"]
     roughness: Float[Array, " p"]
-    is_resolved: Bool[Array, ""]
+    is_resolved: Flag
 
 
 def diagonalise(

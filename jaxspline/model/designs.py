@@ -5,7 +5,7 @@ sizes. The rest is algebra on columns, at their true size.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, final
 
 import equinox as eqx
@@ -45,7 +45,9 @@ class Assembled(NamedTuple):
 
 
 class AbstractDesign(Node):
-    reader: Callable[[Sequence[Array]], Located]
+    """`reader` takes a chunk of the columns, and gives `Located` rows."""
+
+    reader: eqx.AbstractVar[Any]
 
     @property
     @abstractmethod

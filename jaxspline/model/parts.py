@@ -6,10 +6,10 @@ from typing import NamedTuple, final
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from ..bases import Basis, BSpline, Natural
-from ..dispatch import Array, namespace, pad
+from ..dispatch import Array, Flag, namespace, pad
 from ..linalg import lapack
 from ..linalg.derivatives import inverse
 from ..linalg.gram import AbstractGram
@@ -39,7 +39,7 @@ class Rotation(NamedTuple):
     loadings: Float[Array, "q q"]
     diagonals: Float[Array, "k q"]
     information: Float[Array, " q"] | None
-    is_resolved: Bool[Array, ""]
+    is_resolved: Flag
 
     @classmethod
     def rescaling(cls, gram: AbstractGram, turn: Array, diagonals: Array) -> "Rotation":
