@@ -17,6 +17,7 @@ nav:
       - selection.md
       - shapes.md
       - gradients.md
+      - pure.md
       - knots.md
       - additive.md
       - many.md

@@ -118,7 +118,7 @@ DIRECTIONS = RNG.normal(size=(4, 150))
 
 
 def along_a_line(family, build):
-    """Results as a function of a step that moves x, y, the weights, the offset, the knots and any lam or df."""
+    """Results along a step that moves x, y, the weights, the offset, the knots and any lam or df."""
     trials = 8 if family == "binomial" else 1
 
     def results(step):
@@ -223,3 +223,11 @@ def test_a_bad_member_and_a_straight_line_leave_gradients_finite():
 def test_bad_options_name_their_remedy(change, message):
     with pytest.raises((ValueError, TypeError), match=message):
         js.estimate(**{"x": X, "y": RESPONSES["gamma"], "model": CUBIC} | change)
+
+
+def test_one_jitted_function_tells_families_apart():
+    """Their estimates hold the same arrays, so only the classes in the tree's structure differ."""
+    fits = [js.estimate(X, RESPONSES["binomial"], SMALL, family=family) for family in RESPONSES]
+    predict = jax.jit(lambda fit: fit(AT))
+    for fit in fits:
+        close(predict(fit), fit(AT), 1e-5)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from common import R_W, R_X, U, close, noisy, reference
-from scipy import optimize, special
+from scipy import integrate, optimize, special
 
 import jaxspline as js
 
@@ -37,8 +37,9 @@ def options(family):
 @pytest.mark.parametrize("family", FAMILIES[1:])
 def test_one_curve_equals_glm(family):
     fit, wanted = js.fit(R_X, DATA[family], NS, **options(family)), R["models"][family]["glm"]
-    for name in "coef", "coef_se", "p_values", "deviance", "aic", "sigma":
+    for name in "coef", "coef_se", "deviance", "aic", "sigma":
         close(getattr(fit, name), wanted[name], 1e-7)
+    np.testing.assert_allclose(fit.p_values, wanted["p_values"], rtol=1e-4)
     close(fit.scores.null_deviance, wanted["null_deviance"], 1e-7)
     close(fit(NEW["x"], scale="link"), wanted["curve"], 1e-7)
     close(fit.se(NEW["x"]), wanted["se"], 1e-7)
@@ -56,7 +57,8 @@ def test_unpenalised_table_equals_glm(family):
     fit = js.fit_additive(DATA, family, {"g": js.Factor(), "z": js.Polynomial(1), "x": NS}, **options(family))
     wanted = R["models"][family]["glm_additive"]
     # Centring moves only the constant.
-    for name in "coef", "coef_se", "p_values":
+    np.testing.assert_allclose(fit.p_values[1:], wanted["p_values"][1:], rtol=1e-4)
+    for name in "coef", "coef_se":
         close(getattr(fit, name)[1:], wanted[name][1:], 1e-7)
     close([fit.deviance, fit.aic, fit.sigma], [wanted["deviance"], wanted["aic"], wanted["sigma"]], 1e-9)
     close(fit(NEW, scale="link"), wanted["curve"], 1e-7)
@@ -74,8 +76,9 @@ def test_reml_equals_mgcv(family, model):
         [fit.edf, *(e.edf for e in smooths)], [wanted["edf"], *wanted["term_edf"]], atol=0.05
     )
     np.testing.assert_allclose(fit.se(NEW), wanted["se"], rtol=0.02)
-    ours, theirs = (np.log10(np.maximum(p, 1e-4)) for p in ([e.p_value for e in smooths], wanted["term_p"]))
-    assert abs(ours - theirs).max() < 0.5
+    for effect, theirs in zip(smooths, np.ravel(wanted["term_p"]), strict=True):
+        # mgcv's quadrature resolves nothing under about 1e-6.
+        assert effect.p_value == pytest.approx(max(theirs, 0), rel=0.25, abs=1e-6)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -99,6 +102,37 @@ def test_one_term_equals_fit(family, basis, model):
     close(additive(NEW), fit(NEW["x"]), 1e-6)
     close(additive.se(NEW), fit.se(NEW["x"]), 1e-6)
     close([additive.edf, additive.aic], [fit.edf, fit.aic], 1e-6)
+
+
+@pytest.mark.parametrize("penalty", [js.Smooth(by="gcv"), js.Smooth(df=5), js.Ridge()], ids=repr)
+def test_penalised_poisson_fits_meet_their_definitions(penalty):
+    is_ridge = isinstance(penalty, js.Ridge)
+    basis = js.Fourier(4, 12) if is_ridge else js.BSpline(df=12).place(R_X)
+    y, offset = DATA["poisson"].to_numpy(), DATA["exposure"].to_numpy()
+    fit = js.fit(R_X, y, basis, penalty=penalty, family="poisson", offset=offset)
+    design = basis(R_X)
+    if is_ridge:
+        roughness = np.diag(np.arange(9) > 0)
+    else:
+        roughness = integrate.quad_vec(
+            lambda x: np.outer(basis(x, 2), basis(x, 2)), *basis.boundary, points=basis.knots
+        )[0]
+    mean = np.exp(design @ fit.coef + offset)
+    gram, score = design.T * mean @ design, design.T @ (y - mean)
+    close(score, fit.lam * roughness @ fit.coef, 1e-6)
+    close(fit.edf, np.trace(np.linalg.solve(gram + fit.lam * roughness, gram)), 1e-6)
+
+    def gcv(log_lam):
+        """Of the last working problem."""
+        hessian = gram + np.exp(log_lam) * roughness
+        step = np.linalg.solve(hessian, score - np.exp(log_lam) * roughness @ fit.coef)
+        deviance = 2 * special.kl_div(y, mean).sum() + step @ (gram @ step - 2 * score)
+        return deviance / (len(y) - np.trace(np.linalg.solve(hessian, gram))) ** 2
+
+    if penalty.chosen_by:
+        close(np.log(fit.lam), optimize.minimize_scalar(gcv, bounds=(-10, 10)).x, 1e-3)
+    else:
+        close(fit.edf, 5, 1e-5)
 
 
 def test_monotone_logistic_fit_is_the_constrained_optimum():

@@ -137,8 +137,11 @@ def test_huge_lam_gives_the_line(basis, lam):
 @SMOOTHERS
 @pytest.mark.parametrize("n", [4, 7])
 def test_few_rows(basis, n):
-    fit = js.fit(U[::14][:n], Y[::14][:n], basis, penalty=js.Smooth())
-    assert 2 - 1e-6 <= fit.edf <= n + 1e-6
+    x, y = U[::14][:n], Y[::14][:n]
+    fit = js.fit(x, y, basis, penalty=js.Smooth())
+    # At a given lam the fit is linear in y, so its responses to unit vectors make up the smoother.
+    smoother = np.transpose([js.fit(x, unit, basis, penalty=js.Smooth(fit.lam))(x) for unit in np.eye(n)])
+    close([fit.edf, *fit(x)], [np.trace(smoother), *smoother @ y], 1e-6)
 
 
 @SMOOTHERS
