@@ -130,7 +130,7 @@ STRICT = {
 }
 # Doors in which a null gives NaN.
 PURE = {
-    "moments": lambda x, y, weights: js.moments(x, y, BASIS, weights=weights).sums.equations.score,
+    "moments": lambda x, y, weights: np.hstack(js.moments(x, y, BASIS, weights=weights).sums.equations[1:]),
     "least_squares": lambda x, y, weights: js.least_squares(x, y, BASIS, weights=weights).coef.ravel(),
 }
 # Doors in which a null gives NaN in its own row alone.
