@@ -29,12 +29,13 @@ T = TypeVar("T")
 _REMEMBERED_BYTES = 2**18
 _REMEMBERED_RESULTS = 32
 _LEAST_BUCKET = 32
+_HOST_TYPES = frozenset([np.ndarray, np.float64, np.bool_, float])
 
 
 def is_jax(tree: Any) -> bool:
     # Asking whether a NumPy array is a `jax.Array` is slow, and small fits ask often.
     for leaf in jax.tree_util.tree_leaves(tree):
-        if type(leaf) is not np.ndarray and isinstance(leaf, jax.Array):
+        if type(leaf) not in _HOST_TYPES and isinstance(leaf, jax.Array):
             return True
     return False
 
@@ -44,7 +45,10 @@ def is_traced(tree: Any) -> bool:
 
 
 def namespace(*trees: Any) -> ModuleType:
-    return jnp if is_jax(trees) else np
+    for tree in trees:
+        if type(tree) not in _HOST_TYPES and is_jax(tree):
+            return jnp
+    return np
 
 
 def to_host(tree: T) -> T:
@@ -53,7 +57,7 @@ def to_host(tree: T) -> T:
 
 def constant(tree: T) -> T:
     """The same values, which gradients do not pass through."""
-    if type(tree) is np.ndarray or not is_jax(tree):
+    if namespace(tree) is np:
         return tree
     return jax.tree.map(_stop_gradient, tree)
 

@@ -144,7 +144,7 @@ def _search_alone(
     n_unpenalised = (has_data & ~shrinks).sum(dtype=beta.dtype)
     log_ratio = xp.log(information) - xp.log(xp.where(shrinks, roughness, 1))
 
-    def profile(log_lam: Float[Array, " m"]) -> Profile:
+    def profile(log_lam: Array) -> Profile:
         middle = log_lam[0]
         odds = xp.exp(middle - log_lam)[:, None] * xp.where(shrinks, xp.exp(log_ratio - middle), 0)[None]
         removed = 1 / (1 + odds)

@@ -24,6 +24,8 @@ from .steps import Constraint
 
 # An edf that is further than this from its target has not reached it.
 DF_TOLERANCE = 1e-3
+# Directions on a face have a curvature near 1, so one with less than this is not on it.
+_VOID = 1e-6
 
 
 class Solution(NamedTuple):
@@ -250,13 +252,17 @@ def _face_root(
     assert optimum.step.face_root is not None
     xp = namespace(lam)
     directions = constraint.cone.generators @ optimum.step.face_root
-    if problem.model.likelihood.is_quadratic and not len(lam):
-        return directions
-    # The last solve weighed rows by the observed information, and the edf goes by the expected.
-    curvature = directions.T @ problem.hessian(gram, lam) @ directions
-    is_void = constant(curvature).diagonal() < 1e-6
-    root = DenseGram(curvature).lifted_inverse(xp.where(is_void, 1, 0).astype(lam.dtype))[0]
-    return directions @ inverse_root_of(lambda: curvature, root)
+
+    def curvature() -> Array:
+        return directions.T @ problem.hessian(gram, lam) @ directions
+
+    if problem.model.likelihood.is_quadratic:
+        root = xp.eye(directions.shape[1], dtype=lam.dtype)
+    else:
+        # The last solve weighed rows by the observed information, and the edf goes by the expected.
+        expected = DenseGram(constant(curvature()))
+        root = expected.lifted_inverse(xp.where(expected.diagonal < _VOID, 1, 0).astype(lam.dtype))[0]
+    return directions @ inverse_root_of(curvature, root)
 
 
 def _reference_df(smoother: Array) -> Array:

@@ -96,14 +96,13 @@ class ConeProblem(NamedTuple):
 
     def _triangle(self, is_active: Array) -> Array:
         """The R factor of the active columns and the target. A slight ridge lets columns be dependent."""
-        xp = namespace(self)
+        xp = namespace(self.matrix, self.target, is_active)
         dtype = self.matrix.dtype
+        size = len(is_active)
         ridge = xp.where(is_active, np.finfo(dtype).eps ** 0.7, 1).astype(dtype)
-        size = len(ridge)
-        data = xp.concatenate([xp.where(is_active[None], self.matrix, 0), self.target[:, None]], axis=1)
-        return lapack.triangle(xp.concatenate([data, xp.eye(size, size + 1, dtype=dtype) * ridge[:, None]]))[
-            :-1
-        ]
+        data = xp.concatenate([self.matrix * is_active[None], self.target[:, None]], axis=1)
+        stacked = xp.concatenate([data, np.eye(size, size + 1, dtype=dtype) * ridge[:, None]])
+        return lapack.triangle(stacked)[:-1]
 
     def _step(self, search: _Search, cost: Array | None) -> _Search:
         xp = namespace(self)

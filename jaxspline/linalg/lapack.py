@@ -18,6 +18,9 @@ from ..dispatch import Array, namespace
 
 T = TypeVar("T")
 
+# Room for LAPACK to work on this many columns at a time.
+_BLOCK = 32
+
 
 def _routine(on_host: Callable[..., Any]) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """Pair a JAX routine with its host form, and have `vmap` give a CPU one matrix at a time.
@@ -44,7 +47,7 @@ def _routine(on_host: Callable[..., Any]) -> Callable[[Callable[..., T]], Callab
 
         @wraps(traced)
         def call(*arrays: Array) -> T:
-            if namespace(arrays) is np:
+            if namespace(*arrays) is np:
                 return on_host(*arrays)
             return single(*jax.lax.stop_gradient(arrays))
 
@@ -71,6 +74,13 @@ def _host_solve_transposed(upper: np.ndarray, rhs: np.ndarray) -> Array:
     return scipy.linalg.lapack.dtrtrs(upper, rhs, trans=1)[0]  # pyright: ignore[reportAttributeAccessIssue]
 
 
+def _host_triangle(matrix: np.ndarray) -> Array:
+    packed = scipy.linalg.lapack.dgeqrf(matrix, lwork=_BLOCK * matrix.shape[1] + 1)[0]  # pyright: ignore[reportAttributeAccessIssue]
+    columns = np.arange(matrix.shape[1])
+    top = packed[: len(columns)]
+    return np.where(columns >= columns[: len(top), None], top, 0)
+
+
 @_routine(_host_cholesky)
 def cholesky(matrix: Float[Array, "p p"]) -> Float[Array, "p p"]:
     """The upper triangle U with U'U equal to the matrix, or NaN if there is none."""
@@ -92,7 +102,7 @@ def solve_transposed(upper: Float[Array, "p p"], rhs: Float[Array, "p ..."]) -> 
     return jax.scipy.linalg.solve_triangular(upper, rhs, trans=1)
 
 
-@_routine(lambda matrix: np.linalg.qr(matrix, mode="r"))
+@_routine(_host_triangle)
 def triangle(matrix: Float[Array, "n p"]) -> Float[Array, "p p"]:
     """The R of a QR decomposition."""
     return jnp.linalg.qr(matrix, mode="r")
