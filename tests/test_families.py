@@ -135,6 +135,27 @@ def test_penalised_poisson_fits_meet_their_definitions(penalty):
         close(fit.edf, 5, 1e-5)
 
 
+def test_a_lam_that_swings_between_working_problems_settles():
+    rng = np.random.default_rng(0)
+    x = np.linspace(0, 1, 200)
+    eta = np.sin(6 * x[:, None] + rng.uniform(0, 6, 10_000))
+    series = rng.logistic(size=eta.shape) < 1.5 * eta
+    basis = js.Natural(df=20).place(x)
+
+    def laplace(y, lam):
+        """Twice the negative REML, from fits at a given lam."""
+        fit = js.fit(x, y, basis, penalty=js.Smooth(lam), family="binomial")
+        hessian = np.linalg.inv(fit.cov)
+        penalty = fit.coef @ basis(x).T @ (y - fit(x))
+        return fit.deviance + penalty + np.linalg.slogdet(hessian)[1] - 18 * np.log(lam)
+
+    for y in series.T[[5007, 5587]]:
+        fit = js.fit(x, y, basis, penalty=js.Smooth(), family="binomial")
+        assert fit.converged
+        lower, best, higher = (laplace(y, fit.lam * factor) for factor in (0.9, 1, 1.1))
+        assert best < min(lower, higher)
+
+
 def test_monotone_logistic_fit_is_the_constrained_optimum():
     basis, y, trials = js.ISpline(df=7).place(R_X), DATA["binomial"].to_numpy(), DATA["trials"].to_numpy()
     fit, design = js.fit(R_X, y, basis, shape="increasing", **options("binomial")), np.c_[R_X**0, basis(R_X)]

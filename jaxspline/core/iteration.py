@@ -19,8 +19,11 @@ _MOST_REFINEMENTS = 4
 _MOST_STEPS = 100
 _MOST_BACKTRACKS = 25
 _BACKTRACK = 0.3
-# Lams that still move after this many steps move half as far, which ends a cycle.
-_UNDAMPED_STEPS = 15
+# After this many steps, a lam that swings to and fro is held to a stride, which grows by this factor.
+_FREE_STEPS = 5
+_STRIDE_GROWTH = 1.2
+# A log lam that its stride holds back by more than this has not converged.
+_HELD_TOLERANCE = 1e-2
 # IRLS has converged when a step moves the linear predictor of a typical row by less than this.
 _ETA_TOLERANCE = 3e-6
 # The objective is known to this many eps.
@@ -126,10 +129,34 @@ def _least_squares(
     )
 
 
+class _Stride(NamedTuple):
+    """The last move of each log lam, and the longest that its next may be.
+
+    Where REML is nearly level, successive working problems can send a lam back and forth. As in Riedmiller
+    and Braun (1993), "A direct adaptive method for faster backpropagation learning", each swing halves it.
+    """
+
+    move: Float[Array, " k"]
+    longest: Float[Array, " k"]
+
+    def limit(self, last: Smoothing, chosen: Smoothing, steps: Array) -> tuple[Smoothing, "_Stride"]:
+        xp = namespace(chosen.lam)
+        applies = last.is_interior & chosen.is_interior & (steps > _FREE_STEPS)
+        wanted = xp.log(xp.where(applies, chosen.lam / last.lam, 1))
+        swings = (wanted * self.move < 0) & (abs(wanted) > abs(self.move) / 2)
+        longest = xp.where(swings, abs(self.move) / 2, self.longest * _STRIDE_GROWTH)
+        is_held = abs(wanted) > longest
+        move = xp.where(is_held, xp.sign(wanted) * longest, wanted)
+        lam = xp.where(is_held, last.lam * xp.exp(move), chosen.lam)
+        converged = chosen.converged & ~(abs(wanted - move) > _HELD_TOLERANCE).any()
+        return chosen._replace(lam=lam, converged=converged), _Stride(move, longest)
+
+
 class _Irls(NamedTuple):
     """`is_comparable` says whether the working problem's deviance is that of an allowed point."""
 
     optimum: Optimum
+    stride: _Stride
     is_comparable: Flag
     highest_rank: Int[Array, ""]
     steps: Int[Array, ""]
@@ -150,8 +177,10 @@ def _irls(
     def advance(state: _Irls) -> _Irls:
         work = state.optimum.work
         smoothing = state.optimum.smoothing
+        stride = state.stride
         if choosing:
-            smoothing = _next_lams(problem, work, smoothing, state.steps)
+            chosen = _next_lams(problem, work, smoothing, state.steps)
+            smoothing, stride = stride.limit(smoothing, chosen, state.steps)
         step = solve(problem, work, smoothing.lam, constraint)
         penalised = work.deviance_at(step.beta) + problem.coordinates.penalty(smoothing.lam) @ step.beta**2
         dispersion = dispersion_of(problem, work, smoothing.lam, penalised)
@@ -168,6 +197,7 @@ def _irls(
         step = step._replace(beta=xp.where(is_stuck, work.beta, step.beta))
         return _Irls(
             Optimum(select(xp, is_stuck, work, found.work), step, smoothing, dispersion, converged, runs_off),
+            stride,
             state.is_comparable | (found.length == 1) | (constraint is None),
             xp.maximum(state.highest_rank, step.inverse.rank),
             state.steps + 1,
@@ -178,7 +208,8 @@ def _irls(
     start = Optimum(
         first, Step.blank(first.beta, constraint), smoothing, xp.ones((), first.beta.dtype), no, no
     )
-    state = _Irls(start, no, xp.zeros((), "int32"), xp.asarray(0), no)
+    stride = _Stride(xp.zeros_like(smoothing.lam), xp.full_like(smoothing.lam, xp.inf))
+    state = _Irls(start, stride, no, xp.zeros((), "int32"), xp.asarray(0), no)
     return iterate(xp, advance, lambda state: state.is_done | (state.steps >= _MOST_STEPS), state).optimum
 
 
@@ -186,8 +217,6 @@ def _next_lams(problem: Problem, work: WorkingProblem, last: Smoothing, steps: A
     xp = namespace(work.beta)
     # The pilot understates a signal, and could send a lam to an infinity that it would not come back from.
     chosen = choose_lams(problem, work, last, waits=steps == 0)
-    damped = xp.sqrt(chosen.lam) * xp.sqrt(last.lam)
-    chosen = chosen._replace(lam=xp.where((steps > _UNDAMPED_STEPS) & chosen.is_interior, damped, chosen.lam))
     # With no deviance left to trade against, the lams would fall for ever.
     is_used_up = (
         (work.extreme_rows > 0) & (work.equations.deviance < 1) & problem.model.likelihood.known_scale

@@ -13,6 +13,7 @@ from jaxtyping import Float, Int
 
 from ..control import varying_with
 from ..dispatch import Array
+from .search import take
 
 WIDTH = 4
 
@@ -58,10 +59,17 @@ class Strips(NamedTuple):
 
     def variance(self, matrix: Array) -> jax.Array:
         """The diagonal of X M X', for a symmetric M."""
+        entries = jnp.ravel(matrix)
 
         def add(total: jax.Array, pair: Array) -> tuple[jax.Array, None]:
-            corners, products = self._products(pair, jnp.ones_like(total))
-            return total + (_window(matrix, corners) * products).sum((1, 2)), None
+            a, b = pair
+            corner = self.first[a] * len(matrix) + self.first[b]
+            # Written out, the lookups and products fuse into one loop.
+            form = sum(
+                self.values[a, :, i] * self.values[b, :, j] * take(entries, corner + i * len(matrix) + j)
+                for i, j in np.ndindex(WIDTH, WIDTH)
+            )
+            return total + jnp.where(a == b, 1, 2) * form, None
 
         with_constant = jnp.asarray(2 * self.times(matrix[0]) - matrix[0, 0])
         return jax.lax.scan(add, with_constant, self._pairs())[0]

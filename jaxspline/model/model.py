@@ -102,9 +102,7 @@ class Model(Node):
         design = StripDesign(StripReader.of(blocks, keys, rows))
         is_floored = "nonnegative" in blocks[0].shape
         cone = _joint_cone(parts, owners, is_floored)
-        ties = Partial(
-            _joint_tie_breaker, tuple(block.bases for block in owners), tuple(p.one for p in parts)
-        )
+        ties = Partial(_joint_tie_breaker, tuple(block.bases for block in owners), tuple(parts))
         return cls(design, likelihood, tuple(parts), 1, cone, is_floored, None, ties)
 
     @property
@@ -189,13 +187,18 @@ def _shape_generators(block: Block) -> tuple[Array, int]:
     return generators(frame, block.shape)
 
 
-def _joint_tie_breaker(bases: tuple[tuple[Basis, ...], ...], ones: tuple[Array, ...]) -> Array:
+def _joint_tie_breaker(bases: tuple[tuple[Basis, ...], ...], parts: tuple[Part, ...]) -> Array:
     """Each curve's roughness counts alike, and aliased terms share evenly."""
-    xp = namespace(bases, ones)
-    dtype = ones[0].dtype
+    xp = namespace(bases, parts)
+    dtype = parts[0].one.dtype
     roots = [xp.zeros((0, 1), dtype)]
-    for own, one in zip(bases, ones, strict=True):
-        rows = [_SIZE_IN_TIES * xp.eye(len(one), dtype=dtype)]
+    for own, part in zip(bases, parts, strict=True):
+        one = part.one
+        size = xp.eye(len(one), dtype=dtype)
+        if part.centred_over:
+            # Where a term is centred must not decide the fit.
+            size = size - one[:, None] * one[None] / (one @ one)
+        rows = [_SIZE_IN_TIES * size]
         if len(own) == 1:
             root = tie_breaker(own[0])
             rows.append(root / xp.maximum(xp.linalg.norm(root), np.finfo(dtype).tiny))
