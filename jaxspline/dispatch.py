@@ -55,7 +55,7 @@ def to_host(tree: T) -> T:
     return jax.tree.map(np.asarray, tree)
 
 
-def constant(tree: T) -> T:
+def stop_gradient(tree: T) -> T:
     """The same values, which gradients do not pass through."""
     if namespace(tree) is np:
         return tree
@@ -111,7 +111,7 @@ def jitted(function: Callable[..., T], static: tuple[str, ...] = ()) -> Callable
     return jax.jit(precise(function), static_argnames=static)
 
 
-def automatic(array: Array) -> Array:
+def with_auto_sharding(array: Array) -> Array:
     """The same shards, with the compiler left to lay out whatever is computed from them."""
     sharding = getattr(array, "sharding", None)
     if not isinstance(sharding, jax.NamedSharding) or not sharding.mesh.explicit_axes:
@@ -136,7 +136,7 @@ def kernel(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-def remembered(function: Callable[..., T]) -> Callable[..., T]:
+def cached_by_contents(function: Callable[..., T]) -> Callable[..., T]:
     """Keep the last results of `function(tree, *static)` for small host trees of float64.
 
     They are found by the tree's contents, so changing an array in place cannot leave a stale one.
@@ -214,7 +214,7 @@ def pad(array: Any, *sizes: int | None, fill: float = 0) -> Any:
     return padded
 
 
-def room(size: int, like: Any) -> int:
+def padded_size(size: int, like: Any) -> int:
     """The size to pad to. A trace compiles for its own shapes anyway, so only the host uses buckets."""
     return size if is_jax(like) else bucket(size)
 

@@ -46,14 +46,17 @@ def warn(message: str, category: type[Warning]) -> None:
     """Warn at the first line outside the package, which is the one that the user can change."""
     if category in _SILENCED.get():
         return
-    package, level, frame = str(Path(__file__).parent), 1, sys._getframe()
+    package = str(Path(__file__).parent)
+    level = 1
+    frame = sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(package):
-        level, frame = level + 1, frame.f_back
+        level = level + 1
+        frame = frame.f_back
     warnings.warn(message, category, stacklevel=level)
 
 
 @contextmanager
-def trial_fits() -> Iterator[None]:
+def suppress_warnings() -> Iterator[None]:
     """Silence the warnings of fits that the user never sees. Unlike a filter, this is thread-safe."""
     token = _SILENCED.set((ExtrapolationWarning, KnotWarning, RankWarning, PrecisionWarning, ResponseWarning))
     try:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .columns import Cells, Column, as_time, is_missing, read, unwrap
-from .dispatch import Array, automatic, double_precision, namespace
+from .dispatch import Array, double_precision, namespace, with_auto_sharding
 
 Level: TypeAlias = str | int | float | bool
 
@@ -99,7 +99,7 @@ def _are_labels(cells: Cells) -> bool:
 
 def _distinct(argument: str, cells: Cells) -> tuple[list[Any], Array]:
     """The different items, with None for a null, and the place of each cell among them."""
-    values = automatic(cells.values).ravel()
+    values = with_auto_sharding(cells.values).ravel()
     if cells.nulls is None:
         return _unique(argument, values)
     known = ~cells.nulls.ravel()

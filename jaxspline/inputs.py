@@ -11,7 +11,16 @@ from jaxtyping import Bool, Float
 from numpy.typing import DTypeLike
 
 from .columns import Column, as_numbers, as_vector, check_aligned, check_lengths, described, read, snap
-from .dispatch import Array, automatic, double_precision, is_jax, is_traced, jitted, namespace, to_host
+from .dispatch import (
+    Array,
+    double_precision,
+    is_jax,
+    is_traced,
+    jitted,
+    namespace,
+    to_host,
+    with_auto_sharding,
+)
 from .exceptions import PrecisionWarning, warn
 from .factors import read_response
 
@@ -142,7 +151,7 @@ def check_columns(columns: dict[str, Array], missing: str) -> tuple[dict[str, Ar
         raise ValueError("There are no rows to fit.")
     xp = namespace(columns)
     with double_precision(), np.errstate(invalid="ignore", over="ignore"):
-        columns = {name: xp.asarray(automatic(values)) for name, values in columns.items()}
+        columns = {name: xp.asarray(with_auto_sharding(values)) for name, values in columns.items()}
         weights = columns.get("weights")
         are_finite = all(xp.isfinite(values.sum()) for values in columns.values())
         if are_finite and (weights is None or weights.min() > 0):

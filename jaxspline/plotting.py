@@ -22,7 +22,7 @@ from .bases import RBF, Basis
 from .bases._spline import fine_grid
 from .columns import as_vector, check_aligned, check_lengths, read, read_beside
 from .dispatch import Array
-from .exceptions import UndefinedStatistic, trial_fits
+from .exceptions import UndefinedStatistic, suppress_warnings
 from .factors import read_response
 from .fitting.additive_result import AdditiveFit
 from .fitting.effects import Effect
@@ -52,7 +52,8 @@ def plot_basis(basis: Basis, ax: Axes | None, derivative: int) -> Axes:
     extent = np.array([-1.0, 1.0]) if basis.boundary is None else np.asarray(basis.boundary)
     if isinstance(basis, RBF) and extent[0] == extent[1]:
         extent = extent + np.array([-3, 3]) * np.asarray(basis.width)
-    x, ax = fine_grid(basis, extent), _axes(ax)
+    x = fine_grid(basis, extent)
+    ax = _axes(ax)
     ax.plot(x, np.asarray(basis(x, derivative)), linewidth=1.5)
     _mark_knots(ax, np.asarray(basis.knots))
     _label(ax, "x", type(basis).__name__ + (f", derivative {derivative}" if derivative else ""))
@@ -167,7 +168,7 @@ def _draw_bundle(ax: Axes, fits: Fits, indices: np.ndarray, domain: np.ndarray, 
         ax.set_title(f"{_MOST_CURVES:,} of {len(indices):,} curves")
         indices = np.random.default_rng(0).choice(indices, _MOST_CURVES, replace=False)
     grid = fine_grid(fits.basis, domain)
-    with trial_fits():
+    with suppress_warnings():
         means = fits.at_indices(indices)(grid).T
     points = np.stack(np.broadcast_arrays(scale(grid), means), axis=-1)
     low, high = fits.extents[indices].T
@@ -179,7 +180,9 @@ def _draw_bundle(ax: Axes, fits: Fits, indices: np.ndarray, domain: np.ndarray, 
 
 
 def plot_selection(selection: Selection, ax: Axes | None) -> Axes:
-    ax, edf, scores = _axes(ax), selection.edf, selection.scores
+    ax = _axes(ax)
+    edf = selection.edf
+    scores = selection.scores
     shown = np.array([index for index in np.argsort(edf) if np.isfinite(scores[index])])
     ax.errorbar(
         edf[shown],
@@ -221,10 +224,13 @@ def plot_additive(fit: AdditiveFit) -> Figure:
 
 
 def plot_effect(effect: Effect, ax: Axes | None) -> Axes:
-    ax, block, title = _axes(ax), effect.block, f"{effect.name}, edf {effect.edf:.3g}"
+    ax = _axes(ax)
+    block = effect.block
+    title = f"{effect.name}, edf {effect.edf:.3g}"
     if not block.bases:
         levels = np.array(block.levels, object)
-        values, places = effect(levels), np.arange(len(levels))
+        values = effect(levels)
+        places = np.arange(len(levels))
         reach = (
             None
             if np.isnan(effect.sigma)
@@ -277,7 +283,7 @@ def plot_layers(layers: Sequence[KANLayer]) -> Figure:
 
 
 def draw_curve(ax: Axes, curve: Fit | Effect, x: np.ndarray, scale: Scale, **options: Any) -> None:
-    with trial_fits():
+    with suppress_warnings():
         (line,) = ax.plot(scale(x), curve(x, **options), linewidth=2, label="fit")
         try:
             lower, upper = curve.interval(x, **options)

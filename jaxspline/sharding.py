@@ -41,7 +41,8 @@ def shard_rows(*columns: Any, weights: Any = None, mesh: Mesh | None = None) -> 
     host["weights"] = np.asarray(read_vector("weights", weights), float)
     check_lengths(**host)
     mesh = Mesh(np.array(jax.devices()), "rows") if mesh is None else mesh
-    sharding, devices = NamedSharding(mesh, PartitionSpec(mesh.axis_names)), len(mesh.local_devices)
+    sharding = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+    devices = len(mesh.local_devices)
     with double_precision():
         each = int(
             multihost_utils.process_allgather(np.array(max(1, -(-len(host["weights"]) // devices)))).max()

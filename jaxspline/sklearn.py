@@ -24,7 +24,7 @@ except ModuleNotFoundError as error:
 from .bases import Basis, BSpline, Polynomial
 from .bases._basis import check_basis
 from .columns import Column, as_numbers, as_vector, check_aligned, check_lengths, missing_in, read, unwrap
-from .exceptions import trial_fits
+from .exceptions import suppress_warnings
 from .fitting.additive import fit_additive
 from .fitting.fit import fit
 from .fitting.result import Fit
@@ -132,7 +132,7 @@ class _SplineModel(BaseEstimator):
         columns = _read_features(self, X, fitting=False)
         data = columns[0] if isinstance(fits[0], Fit) else self._named(columns)
         # Held-out folds nearly always reach past the training range.
-        with trial_fits():
+        with suppress_warnings():
             return np.stack([each(data, scale=scale) for each in fits], axis=1)
 
 
@@ -162,7 +162,10 @@ class SplineRegressor(RegressorMixin, _SplineModel):
         shape: Any = None,
         family: str = "gaussian",
     ) -> None:
-        self.basis, self.penalty, self.shape, self.family = basis, penalty, shape, family
+        self.basis = basis
+        self.penalty = penalty
+        self.shape = shape
+        self.family = family
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         data, y, weights = self._read(X, y, sample_weight, numeric=True)
@@ -194,7 +197,9 @@ class SplineClassifier(ClassifierMixin, _SplineModel):
     def __init__(
         self, basis: Basis | None = None, *, penalty: Penalty | None = None, shape: Any = None
     ) -> None:
-        self.basis, self.penalty, self.shape = basis, penalty, shape
+        self.basis = basis
+        self.penalty = penalty
+        self.shape = shape
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         data, y, weights = self._read(X, y, sample_weight, numeric=False)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ..dispatch import Array, namespace, pad, room
+from ..dispatch import Array, namespace, pad, padded_size
 from ..kernels.bsplines import bernstein, nonzero, taylor, windows
 from ..kernels.pieces import Pieces, Table, tail_mask
 from ..kernels.search import take
@@ -141,7 +141,7 @@ class BSplineFrame(Frame):
     def curves(self, coef: Array, order: int, rows: int) -> Curves:
         if order == INTEGRAL or coef.shape[1] <= self.degree + 1 or coef.size <= _TABLE_ENTRIES:
             return self.pieces(self.windows(coef), order).table(rows)
-        return _Combined(self.local(order, rows), pad(coef, room(self.size, (self, coef))))
+        return _Combined(self.local(order, rows), pad(coef, padded_size(self.size, (self, coef))))
 
     def spans(self, rows: int) -> Spans:
         return Spans.between(self.breaks, self.degree, rows, self.tails == "periodic", self.closed)

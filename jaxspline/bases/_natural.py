@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Unpack, final
 
 import numpy as np
 
-from ..dispatch import Array, namespace, pad, remembered
+from ..dispatch import Array, cached_by_contents, namespace, pad
 from ._basis import call
 from ._knotted import ColumnOptions, KnotBasis, KnotOptions, constant_first, prepend_zeros
 
@@ -32,7 +32,7 @@ class Natural(KnotBasis):
     def implied(self) -> tuple[int, ...]:
         return 1, self.columns_count + self.added
 
-    @remembered
+    @cached_by_contents
     def _householder_vectors(self) -> tuple[Array, Array]:
         """The two Householder reflections in R's QR decomposition of the end conditions."""
         gaps = self.frame().greville_gaps

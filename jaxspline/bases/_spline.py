@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Float
 
 from ..columns import as_numbers, check_aligned, read, snap
-from ..dispatch import Array, is_jax, is_traced, namespace, pad, remembered, to_host
+from ..dispatch import Array, cached_by_contents, is_jax, is_traced, namespace, pad, to_host
 from ..inputs import as_count
 from ..kernels.pieces import finite
 from ..kernels.roots import invert
-from ..kernels.rows import map_rows, typical
+from ..kernels.rows import map_rows, size_class
 from ..trees import Module, Node, build, replace
 from ._basis import Basis, check_basis
 from ._bspline import BSpline
@@ -161,7 +161,7 @@ class Spline(Module):
             return coef
         return coef + (frame.breaks[0] + frame.greville[:, None]) * self.slope.reshape(1, -1)
 
-    @remembered
+    @cached_by_contents
     def evaluator(self, order: int, rows: int) -> "Evaluator":
         """A pytree that evaluates this spline inside a kernel."""
         xp = namespace(self)
@@ -196,7 +196,7 @@ def _evaluate(x: Array, spline: Spline, *, order: int) -> Array:
     is_large = len(spline.coef) > _MANY_COEFFICIENTS + _COEFFICIENTS_AN_X * x.size
     if is_large and order != INTEGRAL and not is_jax((x, spline)):
         spline = _near(x, spline)
-    evaluator = spline.evaluator(order, typical(x.size))
+    evaluator = spline.evaluator(order, size_class(x.size))
     return map_rows(Evaluator.__call__, evaluator, x, spline.coef.shape[1:])[()]
 
 

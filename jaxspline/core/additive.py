@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Float
 
 from ..bases import Piecewise
-from ..dispatch import Array, Flag, cast, follow_data, namespace, pad, remembered
+from ..dispatch import Array, Flag, cached_by_contents, cast, follow_data, namespace, pad
 from ..inputs import live_extent
-from ..kernels.rows import map_rows, typical
+from ..kernels.rows import map_rows, size_class
 from ..model.likelihoods import AbstractLikelihood
 from ..model.model import Model
 from ..model.strips import StripReader
@@ -157,7 +157,7 @@ def _follow(
     return follow_data(_at_rows, (columns,), (tuple(blocks), parameters), check, keys=keys)
 
 
-_reader = remembered(StripReader.of)
+_reader = cached_by_contents(StripReader.of)
 
 
 def _at_rows(
@@ -167,7 +167,7 @@ def _at_rows(
     *,
     keys: tuple[Key, ...],
 ) -> Array:
-    reader = _reader(blocks, keys, typical(len(columns[0])))
+    reader = _reader(blocks, keys, size_class(len(columns[0])))
     if not isinstance(parameters, tuple):
         return map_rows(_values, (reader, pad(parameters, reader.size)), columns, width=32)
     matrices = [pad(root @ root.T, reader.size, reader.size) for root in parameters if root.size]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ..dispatch import Array, Flag, constant, namespace
+from ..dispatch import Array, Flag, namespace, stop_gradient
 from ..linalg.blocks import block_diagonal
 from ..linalg.cone import Cone
 from ..linalg.derivatives import with_derivative_of
@@ -104,7 +104,7 @@ def _of_curve(model: Model, sums: RowSums) -> Coordinates:
         padding = zeros if model.padding is None else model.padding
         return Coordinates(part.span, None, zeros[None][:0], padding, None, None, np.True_, cone, generators)
     gram = sums.equations.gram if part.span is None else sums.equations.gram.sandwich(part.span)
-    rotation = constant(part.roughness.rotation(gram, sums.counts.typical_share, model.padding))
+    rotation = stop_gradient(part.roughness.rotation(gram, sums.counts.typical_share, model.padding))
     assert rotation.information is not None
     return Coordinates(
         _times(part.span, rotation.directions),
@@ -131,7 +131,7 @@ def _of_terms(model: Model, sums: RowSums) -> Coordinates:
     rotations = [Rotation.rescaling(gram.block(slice(0, 1)), one, one[:0])]
     for part, columns, span in zip(model.parts, model.columns, spans, strict=True):
         rotations.append(_rotation(part, gram.block(columns).sandwich(span), sums))
-    rotations = constant(rotations)
+    rotations = stop_gradient(rotations)
     spans = [one, *spans]
 
     cone = model.cone

@@ -8,15 +8,15 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from ..bases._frames import BSplineFrame, Curves, Frame, apply
-from ..dispatch import Array, is_jax, namespace, pad, remembered
-from ..kernels.rows import map_rows, typical
+from ..dispatch import Array, cached_by_contents, is_jax, namespace, pad
+from ..kernels.rows import map_rows, size_class
 from ..trees import Node
 
 # A linear function is undetermined if the null space moves it by more than this share of its standard error.
 NULL_TOLERANCE = 1e-6
 
 
-class Errors(Node):
+class Covariance(Node):
     """A fit's covariance at unit noise."""
 
     @abstractmethod
@@ -33,7 +33,7 @@ class Errors(Node):
         return 0
 
 
-class FrameErrors(Errors):
+class FrameCovariance(Covariance):
     """From a root of the covariance of frame coefficients, and the directions that the data leave open."""
 
     frame: Frame
@@ -41,7 +41,7 @@ class FrameErrors(Errors):
     null: Float[Array, "p nullity"] | None = None
 
     @classmethod
-    def trimmed(cls, frame: Frame, root: Array, null: Array | None = None) -> "FrameErrors":
+    def trimmed(cls, frame: Frame, root: Array, null: Array | None = None) -> "FrameCovariance":
         """Without the columns of zeros that padding leaves."""
         used = root.any(0)
         if not used.all():
@@ -97,12 +97,12 @@ def scaled(unit: Array, sigma: Array | float) -> Array:
     return xp.where(is_undetermined, unit, xp.where(is_undetermined, 0, unit) * sigma)
 
 
-def unit_errors(x: Array, errors: Errors, *, order: int) -> Array:
-    return map_rows(_standard_errors, _error_curves(errors, order, typical(x.size)), x)[()]
+def unit_errors(x: Array, errors: Covariance, *, order: int) -> Array:
+    return map_rows(_standard_errors, _error_curves(errors, order, size_class(x.size)), x)[()]
 
 
-@remembered
-def _error_curves(errors: Errors, order: int, rows: int) -> tuple[Curves, Curves | None]:
+@cached_by_contents
+def _error_curves(errors: Covariance, order: int, rows: int) -> tuple[Curves, Curves | None]:
     return errors.root_curves(order, rows)[0], errors.null_curves(order, rows)
 
 

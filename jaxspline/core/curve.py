@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from ..bases import Basis, CSpline, Polynomial, Spline
 from ..bases._knotted import KnotBasis
-from ..dispatch import Array, Flag, constant, namespace
+from ..dispatch import Array, Flag, namespace, stop_gradient
 from ..inputs import live_extent
 from ..model.designs import AbstractDesign, curve_design
 from ..model.likelihoods import AbstractLikelihood, Gaussian
@@ -128,7 +128,7 @@ def follows_rows(basis: Basis) -> bool:
 
 
 def covering_rows(basis: Basis, x: Array, weights: Array | None) -> Basis:
-    return covering(basis, constant(live_extent(x, weights))) if follows_rows(basis) else basis
+    return covering(basis, stop_gradient(live_extent(x, weights))) if follows_rows(basis) else basis
 
 
 def covering(basis: Basis, extent: Float[Array, " 2"]) -> Basis:

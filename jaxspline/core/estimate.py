@@ -16,7 +16,7 @@ from ..tables import Key, column, columns_of
 from ..trees import Node, replace
 from . import additive
 from .additive import Additive, Coefficients
-from .covariance import FrameErrors, scaled, unit_errors
+from .covariance import FrameCovariance, scaled, unit_errors
 from .curve import Curve
 from .free_knots import edf_with_knots, errors_with_knots, with_irls_weights
 from .passes import Data
@@ -26,7 +26,7 @@ from .status import Status
 
 class _CurvePredictor(Node):
     spline: Spline
-    errors: FrameErrors | None
+    errors: FrameCovariance | None
 
     def link(self, x: Any, order: int) -> Array:
         return self.spline(x, order)
@@ -109,7 +109,7 @@ class Estimate(Node):
     def of_curve(cls, curve: Curve, solution: Solution) -> "Estimate":
         solution = voided(solution)
         spline = curve.spline(solution)
-        errors = FrameErrors(curve.basis.frame(), solution.root, solution.null)
+        errors = FrameCovariance(curve.basis.frame(), solution.root, solution.null)
         predictor = _CurvePredictor(spline, errors if curve.has_errors else None)
         lam = solution.lam.sum()
         return cls._of(curve, solution, lam, curve.basis.knots, spline, predictor)

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 from ..dispatch import Array, kernel
 from ..kernels.rows import sum_rows
-from ..kernels.sums import Extraction, Sums, add_by, add_rows, side_by_side
+from ..kernels.sums import Extraction, Sums, add_by, add_rows, stack_columns
 from ..linalg.gram import DenseGram
 from ..model.likelihoods import AbstractLikelihood, Gaussian
 from ..model.model import Model
@@ -53,7 +53,7 @@ def _count_chunk(like: Array, real: Array, weights: Array, group: Array, *, grou
     weights = weights.astype(like.dtype)
     is_live = weights > 0
     live = jnp.where(is_live, weights, 1)
-    return add_rows(group, side_by_side([1.0 * is_live, weights, jnp.log(live), is_live / live]), groups)
+    return add_rows(group, stack_columns([1.0 * is_live, weights, jnp.log(live), is_live / live]), groups)
 
 
 @kernel

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from ..bases import Basis
 from ..control import iterate, select
-from ..dispatch import Array, bucket, constant, is_jax, kernel, namespace, pad
+from ..dispatch import Array, bucket, is_jax, kernel, namespace, pad, stop_gradient
 from ..kernels.sums import add_by
 from ..knots.constraints import is_on
 from ..knots.optimum import Optimum, UnitRows, exact_knots
@@ -17,7 +17,7 @@ from ..knots.programme import search_knots
 from ..knots.rules import SWING, Points, Rules, default_gap, movable, nearest_index, resolution
 from ..linalg.derivatives import with_derivative_of
 from ..trees import replace
-from .covariance import FrameErrors
+from .covariance import FrameCovariance
 from .curve import Curve, is_malformed
 from .passes import Chunk, Data, average
 from .solution import Solution
@@ -56,7 +56,7 @@ def edf_with_knots(edf: Array, count: int, n: Array) -> Array:
     return namespace(edf, n).minimum(edf + count, n)
 
 
-def errors_with_knots(basis: Basis, data: Data) -> FrameErrors:
+def errors_with_knots(basis: Basis, data: Data) -> FrameCovariance:
     """The errors of a curve whose knots were estimated, by the delta method. `data` has the IRLS weights.
 
     To first order, moving a knot adds a function that the same knot, taken twice, would span. So these are
@@ -65,7 +65,7 @@ def errors_with_knots(basis: Basis, data: Data) -> FrameErrors:
     assert basis.knots is not None
     doubled = replace(basis.stable_form(), knots=basis.knots.repeat(2))
     solution = Curve(doubled).solve(data)
-    return FrameErrors(doubled.frame(), solution.root, solution.null)
+    return FrameCovariance(doubled.frame(), solution.root, solution.null)
 
 
 def with_irls_weights(curve: Curve, solution: Solution, data: Data) -> Data:
@@ -129,18 +129,18 @@ def _best_knots(curve: Curve, data: Data) -> tuple[Float[Array, " k"], Int[Array
     is_live = chunk.w > 0
     # Only a row of no weight, or one that the status reports, is far enough out to be clipped.
     unit_x = jnp.clip((x - low) / width, -1, 2)
-    ties = _Ties.of(constant(unit_x), is_live)
+    ties = _Ties.of(stop_gradient(unit_x), is_live)
     widest = 1 / (len(basis.knots) + 1)
     gap = jnp.clip(default_gap(unit_x[ties.row], ties.size), 4 * resolution(x.dtype), widest)
     frame = basis.frame()
-    w = chunk.w / constant(jnp.where(is_live.any(), chunk.w.max(), 1))
+    w = chunk.w / stop_gradient(jnp.where(is_live.any(), chunk.w.max(), 1))
     offset = jnp.broadcast_to(chunk.offset, x.shape).astype(x.dtype)
     rows = UnitRows(
         unit_x, chunk.y, w, offset, gap, curve.likelihood, frame.degree, frame.implied, curve.shape
     )
 
     start = jnp.clip(jnp.nan_to_num((basis.knots - low) / width), resolution(x.dtype), 1)
-    optimum, converged = _search(constant(rows), ties, constant(start))
+    optimum, converged = _search(stop_gradient(rows), ties, stop_gradient(start))
     knots = low + width * exact_knots(rows, optimum)
     # Rounding must not decide which side of a knot the row under it lies on.
     knots = with_derivative_of(lambda: knots, jnp.where(optimum.row >= 0, x[optimum.row], knots))

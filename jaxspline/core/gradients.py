@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ..dispatch import Array, constant, is_jax
+from ..dispatch import Array, is_jax, stop_gradient
 from ..linalg.derivatives import implicit_shift, inverse_root_of, log_det_change, with_derivative_of
 from ..model.criteria import Profile
 from .iteration import Optimum, dispersion_of
@@ -103,7 +103,7 @@ def _conditions(shift: Array, given: _Stationary) -> Array:
     stationarity = (gradient - problem.coordinates.padding * beta) @ directions
     if constraint is not None and constraint.lam is not None and optimum.step.face is not None:
         stationarity -= constraint.lam / 2 * optimum.step.face.signs @ root
-    curvature = constant((directions * (problem.hessian(work.equations.gram, lam) @ directions)).sum(0))
+    curvature = stop_gradient((directions * (problem.hessian(work.equations.gram, lam) @ directions)).sum(0))
     stationarity = jnp.where(curvature > 0.01, stationarity, shift[:size])
     if not choosing:
         return stationarity
@@ -142,7 +142,7 @@ def _slopes_alone(
     work = work.restricted(choice.alone)
     penalties = penalties[choice.lams][:, choice.alone][:, :, choice.alone]
     lam = lam[choice.lams]
-    root = work.equations.gram.lifted_inverse(constant(lam @ jnp.diagonal(penalties, 0, 1, 2)))[0]
+    root = work.equations.gram.lifted_inverse(stop_gradient(lam @ jnp.diagonal(penalties, 0, 1, 2)))[0]
     return _slopes(problem, work, penalties, lam, root, choice)
 
 
@@ -150,7 +150,7 @@ def _slopes(
     problem: Problem, work: WorkingProblem, penalties: Array, lam: Array, root: Array, choice: Choice
 ) -> Array:
     gram, score, deviance = work.equations
-    diagonal = constant(lam @ jnp.diagonal(penalties, 0, 1, 2))
+    diagonal = stop_gradient(lam @ jnp.diagonal(penalties, 0, 1, 2))
     is_penalised = diagonal > 0
     prior_root = jnp.diag(jnp.where(is_penalised, jax.lax.rsqrt(diagonal), 0))
 

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ..control import scan
-from ..dispatch import Array, constant, namespace
+from ..dispatch import Array, namespace, stop_gradient
 from ..linalg.cone import Face
 from ..linalg.derivatives import inverse_root_of
 from ..model.criteria import bic
@@ -39,7 +39,7 @@ def lasso_path(problem: Problem) -> Path:
     cone = problem.coordinates.cone
     pilot = problem.pilot()
     gram, score, squares = pilot.equations
-    bounded = constant(cone_problem(problem, pilot, problem.given_lam, cone))
+    bounded = stop_gradient(cone_problem(problem, pilot, problem.given_lam, cone))
     only_free = bounded.origin(all_active=False)
 
     root = inverse_root_of(lambda: gram.sandwich(cone.generators).matrix, bounded.inverse_root(only_free))
@@ -52,13 +52,13 @@ def lasso_path(problem: Problem) -> Path:
         face = bounded.solve(face, lam / 2)
         return face, face
 
-    faces = scan(xp, advance, only_free, constant(lams))
+    faces = scan(xp, advance, only_free, stop_gradient(lams))
     fitted = (faces.weights * bounded.norms[None]) @ bounded.matrix.T
     floor = _SUBTRACTION * np.finfo(score.dtype).eps * squares + problem.deviance_floor
     least = xp.maximum(squares - bounded.target @ bounded.target, floor)
     rss = least + ((bounded.target[None] - fitted) ** 2).sum(1)
     df = ((faces.signs != 0) | cone.is_free[None]).sum(1, dtype=score.dtype)
-    return Path(lams, faces.weights, df, constant(rss))
+    return Path(lams, faces.weights, df, stop_gradient(rss))
 
 
 def best_lam(path: Path, n: Float[Array, ""]) -> Float[Array, ""]:

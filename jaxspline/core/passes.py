@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from ..control import seldom
-from ..dispatch import Array, Flag, cast, constant, double_precision, is_jax, jitted, namespace
+from ..dispatch import Array, Flag, cast, double_precision, is_jax, jitted, namespace, stop_gradient
 from ..kernels.rows import map_rows, sum_rows
 from ..kernels.sums import Spans, Sums, span_sums
 from ..linalg import lapack
@@ -85,7 +85,7 @@ def average(values: Array, weights: Array | None, like: Array) -> Float[Array, "
     if is_jax(values) and not is_jax(like):
         with double_precision():
             return np.asarray(jitted(_average)(values, weights), like.dtype)
-    return constant(_average(values, weights)).astype(like.dtype)
+    return stop_gradient(_average(values, weights)).astype(like.dtype)
 
 
 def _average(values: Array, weights: Array | None) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ..control import select
-from ..dispatch import Array, Flag, constant, is_jax, namespace
+from ..dispatch import Array, Flag, is_jax, namespace, stop_gradient
 from ..linalg.derivatives import inverse_root_of
 from ..linalg.gram import AbstractGram, DenseGram, FactoredGram, Inverse
 from ..model.model import Model
@@ -88,7 +88,7 @@ def _solve(model: Model, data: Data | None, sums: RowSums) -> Solution:
     sums, is_bad = _made_safe(sums)
     sums, is_swamped = _with_light_rows(model, data, sums)
     problem = Problem.of(model, data, sums)
-    held = constant(problem)
+    held = stop_gradient(problem)
     constraint, path = _constraint(problem)
 
     pilot = held.pilot()
@@ -103,7 +103,7 @@ def _solve(model: Model, data: Data | None, sums: RowSums) -> Solution:
         smoothing = free.smoothing
         chosen = free.converged
         choosing = False
-    optimum = optimise(held, pilot, smoothing, choosing, constant(constraint))
+    optimum = optimise(held, pilot, smoothing, choosing, stop_gradient(constraint))
     point = differentiable(problem, optimum, constraint, lam, choosing)
 
     solution, is_separated = _summarise(problem, optimum, point, constraint)
@@ -187,10 +187,10 @@ def _summarise(
         design_gram = problem.sums.equations.gram
     else:
         root = optimum.step.inverse.root
-        work, expanded = problem.expand(point.beta, optimum.dispersion, constant(root), is_last=True)
+        work, expanded = problem.expand(point.beta, optimum.dispersion, stop_gradient(root), is_last=True)
         deviance = xp.maximum(work.equations.deviance, 0)
         residuals = expanded.residuals
-        inverse = constant(problem.inverse(work.equations.gram, point.lam))
+        inverse = stop_gradient(problem.inverse(work.equations.gram, point.lam))
         design_gram = expanded.equations.gram
     gram = work.equations.gram
     root = inverse_root_of(lambda: problem.hessian(gram, point.lam), inverse.root)
@@ -260,7 +260,7 @@ def _face_root(
         root = xp.eye(directions.shape[1], dtype=lam.dtype)
     else:
         # The last solve weighed rows by the observed information, and the edf goes by the expected.
-        expected = DenseGram(constant(curvature()))
+        expected = DenseGram(stop_gradient(curvature()))
         root = expected.lifted_inverse(xp.where(expected.diagonal < _VOID, 1, 0).astype(lam.dtype))[0]
     return directions @ inverse_root_of(curvature, root)
 

@@ -6,15 +6,15 @@ import jax.numpy as jnp
 from jaxtyping import Float, Int
 
 from ..bases._frames import Curves
-from ..dispatch import Array, pad, room
+from ..dispatch import Array, pad, padded_size
 from ..exceptions import UndefinedStatistic
 from ..kernels.search import Search, locate, prepare_search, take
 from ..linalg.kalman import InformationState
 from ..trees import Node, replace
-from .covariance import Errors
+from .covariance import Covariance
 
 
-class SmootherErrors(Errors):
+class SmootherCovariance(Covariance):
     """The posterior covariance at any x, from the filtered states at the knots on either side of it.
 
     See Wahba (1983), "Bayesian 'confidence intervals' for the cross-validated smoothing spline".
@@ -37,7 +37,7 @@ class SmootherErrors(Errors):
                 "A smoothing spline's prior gives its second derivative no finite error. Use "
                 "BSpline(degree=5)."
             )
-        size = room(len(self.knots) + 1, self)
+        size = padded_size(len(self.knots) + 1, self)
         padded = replace(
             self,
             knots=pad(self.knots, size),
@@ -50,7 +50,7 @@ class SmootherErrors(Errors):
 class _RootCurves(Node):
     """What the slope and the level, which are independent, each add to the error of a derivative."""
 
-    errors: SmootherErrors
+    errors: SmootherCovariance
     search: Search
     order: int = eqx.field(static=True)
 

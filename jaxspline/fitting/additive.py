@@ -20,10 +20,10 @@ from ..trees import replace
 from .additive_result import AdditiveFit
 from .curves import data_of
 from .fitter import AbstractFitter, carried_by
-from .formula import place_sized, read_blocks, samples_of, table_rows
 from .lack_of_fit import misses_structure, working_rows
 from .report import check_covered, check_rows_summed
 from .sizing import Trial, grow, is_unsized, warn_limited
+from .terms import place_sized, read_blocks, samples_of, table_rows
 
 
 @one_blas_thread

@@ -23,7 +23,7 @@ from ..trees import replace
 from .curves import data_of, domain_of
 from .effects import Effect, read_new_rows
 from .report import has_converged, report_terms
-from .statistics import Estimator, Regression, check_interval, refuse_traced, scheffe
+from .statistics import AbstractFit, Estimator, check_interval, refuse_traced, scheffe
 from .summary import Text, describe_additive
 from .term_tests import wald_test
 
@@ -35,7 +35,7 @@ _LEAST_DISPERSION = np.finfo(float).tiny ** 0.9
 
 
 @final
-class AdditiveFit(Regression):
+class AdditiveFit(AbstractFit):
     """A constant, its terms and their statistics. Its methods take frames, whose columns are matched by name.
 
     `coef` holds the constant and then each term's coefficients, as `coef_names` lists them.

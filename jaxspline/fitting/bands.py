@@ -4,7 +4,7 @@ import numpy as np
 import scipy
 
 from ..bases._frames import apply
-from ..core.covariance import Errors
+from ..core.covariance import Covariance
 from ..dispatch import Array
 from ..kernels.rows import map_rows
 from .statistics import NORMAL_DF, scheffe
@@ -13,7 +13,7 @@ from .statistics import NORMAL_DF, scheffe
 _LEAST_VARIANCE = 1e-300
 
 
-def simultaneous_critical(errors: Errors, grid: np.ndarray, level: float, df: float, rank: int) -> float:
+def simultaneous_critical(errors: Covariance, grid: np.ndarray, level: float, df: float, rank: int) -> float:
     """The multiple of the standard error that covers the whole curve over the grid's range.
 
     It comes from the volume-of-tube bound, in which a curve costs as much as the arc that its standardised
@@ -34,7 +34,7 @@ def simultaneous_critical(errors: Errors, grid: np.ndarray, level: float, df: fl
     return float(scipy.optimize.brentq(excess, 0, most))  # pyright: ignore[reportArgumentType]
 
 
-def _arc_length(errors: Errors, grid: np.ndarray) -> float:
+def _arc_length(errors: Covariance, grid: np.ndarray) -> float:
     """Of the path that the covariance's root, scaled to unit length, traces on the sphere."""
     middles = (grid[1:] + grid[:-1]) / 2
 

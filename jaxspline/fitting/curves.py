@@ -9,7 +9,7 @@ from ..bases import Basis, Polynomial, Spline
 from ..bases._basis import check_columns_limit
 from ..bases._knotted import KnotBasis
 from ..bases._sample import Sample
-from ..core.covariance import FrameErrors
+from ..core.covariance import FrameCovariance
 from ..core.curve import Curve, follows_rows
 from ..core.equations import RowSums
 from ..core.passes import Data, average
@@ -106,7 +106,7 @@ def build_fit(curve: Curve, solution: Solution, scores: Scores, domain: np.ndarr
     errors = None
     extras: dict[str, Any] = {}
     if curve.has_errors:
-        errors = FrameErrors.trimmed(curve.basis.frame(), solution.root, solution.null)
+        errors = FrameCovariance.trimmed(curve.basis.frame(), solution.root, solution.null)
     else:
         extras["path"] = curve.path(solution)
     return Fit(

@@ -11,7 +11,7 @@ from ..dispatch import Array, double_precision
 from ..inputs import Rows
 from ..kernels.rows import sum_rows
 from ..kernels.search import Search, locate, prepare_search
-from ..kernels.sums import add_rows, side_by_side
+from ..kernels.sums import add_rows, stack_columns
 from ..model.likelihoods import Gaussian
 
 # An outlier is judged against this many of the nearest bins, and only among at least this many.
@@ -80,4 +80,4 @@ def _bin_sums(
     y = chunk.y - center
     w = chunk.w
     columns = [w, w * (x - search.ends[0]), w * y, w * y * y, (w > 0) * 1.0]
-    return add_rows(locate(search, x), side_by_side(columns), len(search.edges))
+    return add_rows(locate(search, x), stack_columns(columns), len(search.edges))

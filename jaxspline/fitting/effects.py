@@ -16,9 +16,9 @@ from ..exceptions import UndefinedStatistic
 from ..model.terms import Block
 from ..tables import Encoded, Key, Table, columns_of, encode, is_table
 from ..trees import Node, replace
-from .formula import ends_of
 from .result import warn_outside
 from .statistics import NORMAL_DF, band, check_interval, refuse_traced, t_critical
+from .terms import ends_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,7 +11,7 @@ from ..core.curve import Curve
 from ..core.equations import RowSums
 from ..core.status import Status, gravest
 from ..dispatch import double_precision, pad
-from ..exceptions import trial_fits
+from ..exceptions import suppress_warnings
 from ..inputs import Rows, as_count, as_positive, check_rows
 from ..knots.moves import KnotState
 from ..knots.rules import SWING, Points, Rules, default_gap, movable
@@ -150,7 +150,7 @@ def best_knots(
 
 
 def _without_knots(basis: KnotBasis, sample: Sample, shape: Shape) -> KnotBasis:
-    with trial_fits():
+    with suppress_warnings():
         bare = basis.resized(0).place_on(sample)
     assert bare.boundary is not None
     if sample.extent[0] < bare.boundary[0] or sample.extent[1] > bare.boundary[1]:

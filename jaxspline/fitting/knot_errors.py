@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..bases._frames import BSplineFrame
-from ..core.covariance import NULL_TOLERANCE, FrameErrors
+from ..core.covariance import NULL_TOLERANCE, FrameCovariance
 from ..core.free_knots import edf_with_knots, errors_with_knots
 from ..dispatch import Array
 from ..exceptions import KnotWarning, warn
@@ -26,9 +26,9 @@ def with_knot_errors(fit: Fit, rows: Rows) -> Fit:
     return allowing_for_knots(fit, errors_with_knots(fit.basis, data_of(rows)))
 
 
-def allowing_for_knots(fit: Fit, errors: FrameErrors) -> Fit:
+def allowing_for_knots(fit: Fit, errors: FrameCovariance) -> Fit:
     """A fit that took its knots as given, with the errors from `errors_with_knots` in place of its own."""
-    errors = FrameErrors.trimmed(errors.frame, errors.root, errors.null)
+    errors = FrameCovariance.trimmed(errors.frame, errors.root, errors.null)
     frame = fit.basis.frame()
     doubled = errors.frame
     assert isinstance(frame, BSplineFrame) and isinstance(doubled, BSplineFrame)

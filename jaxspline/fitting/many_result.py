@@ -15,11 +15,11 @@ from ..bases import Basis, Spline
 from ..bases._frames import apply
 from ..bases._spline import fine_grid
 from ..columns import as_numbers, check_aligned, flattened, read, snap
-from ..core.covariance import NULL_TOLERANCE, FrameErrors, unit_errors
+from ..core.covariance import NULL_TOLERANCE, FrameCovariance, unit_errors
 from ..core.curve import Curve, follows_outside
 from ..core.scores import Scores
 from ..core.status import Status
-from ..exceptions import UndefinedStatistic, trial_fits
+from ..exceptions import UndefinedStatistic, suppress_warnings
 from ..factors import Level, listed, plain
 from ..inputs import Labels, as_count, check_choice, refuse_tracers
 from ..kernels.rows import map_rows
@@ -343,7 +343,7 @@ class Fits:
         is_sound = status in _SOUND
         notes = () if is_sound else (f"This curve: {_TROUBLES[status]}.",)
         frame = basis.frame() if member.free is None else doubled_frame(basis)
-        errors = FrameErrors.trimmed(frame, member.root, self.stack.nulls.get(index))
+        errors = FrameCovariance.trimmed(frame, member.root, self.stack.nulls.get(index))
         fit = Fit(
             spline=spline_of(basis, member, self._has_level_tails),
             basis=basis,
@@ -362,7 +362,7 @@ class Fits:
         if member.free is None or not curve.has_errors:
             return fit
         # The edf counts the knots already, and an infinite knot_se marks one that could lie anywhere.
-        with trial_fits():
+        with suppress_warnings():
             return replace(allowing_for_knots(fit, errors), scores=member.scores)
 
     @property

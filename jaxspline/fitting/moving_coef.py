@@ -6,13 +6,13 @@ import numpy as np
 
 from ..bases import Basis, Spline
 from ..bases._spline import fine_grid
-from ..core.covariance import FrameErrors
+from ..core.covariance import FrameCovariance
 from ..dispatch import Array, kernel
 from ..linalg.derivatives import inverse
 from ..trees import replace
 
 
-def moving_coef_root(basis: Basis, spline: Spline, errors: FrameErrors, knot_root: Array) -> np.ndarray:
+def moving_coef_root(basis: Basis, spline: Spline, errors: FrameCovariance, knot_root: Array) -> np.ndarray:
     """A root of the covariance of coefficients on estimated knots, from those of the curve and the knots."""
     x = fine_grid(basis, points=0)
     return np.asarray(_coef_changes(basis, x, spline(x), errors.rows_at(x, 0), knot_root))

@@ -11,7 +11,7 @@ from ..bases._basis import show
 from ..bases._frames import BSplineFrame
 from ..bases._spline import fine_grid
 from ..columns import check_aligned, flattened, read, read_beside, snap
-from ..core.covariance import Errors, FrameErrors, scaled, undetermined_rows, unit_errors
+from ..core.covariance import Covariance, FrameCovariance, scaled, undetermined_rows, unit_errors
 from ..core.curve import reported_coef
 from ..core.lasso import Path
 from ..dispatch import Array, is_jax, is_traced, namespace
@@ -22,7 +22,7 @@ from ..model.shapes import Shape
 from ..trees import replace
 from .bands import simultaneous_critical
 from .moving_coef import moving_coef_root
-from .statistics import Regression, check_interval
+from .statistics import AbstractFit, check_interval
 from .summary import Text, describe
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Segments(NamedTuple):
 
 
 @final
-class Fit(Regression):
+class Fit(AbstractFit):
     """A spline and its statistics. It holds NumPy float64 arrays, and none of the rows.
 
     Attributes:
@@ -55,7 +55,7 @@ class Fit(Regression):
 
     spline: Spline
     basis: Basis
-    errors: Errors | None
+    errors: Covariance | None
     domain: Float[np.ndarray, " 2"]
     penalty: Penalty | None = None
     shape: Shape = eqx.field(static=True, default=())
@@ -180,7 +180,7 @@ class Fit(Regression):
                 "Only a broken line, such as BSpline(degree=1), has one slope a segment."
             )
         self._check_errors()
-        assert isinstance(self.errors, FrameErrors)
+        assert isinstance(self.errors, FrameCovariance)
         ends = np.unique(frame.breaks)
         middles = (ends[1:] + ends[:-1]) / 2
         slope = self.spline(middles, 1)
@@ -229,7 +229,7 @@ class Fit(Regression):
 
     def _coef_rows(self) -> tuple[np.ndarray, np.ndarray]:
         self._check_errors()
-        if not isinstance(self.errors, FrameErrors):
+        if not isinstance(self.errors, FrameCovariance):
             raise UndefinedStatistic(
                 "A smoothing spline's coefficients have an n-by-n covariance. Use se() for the curve."
             )

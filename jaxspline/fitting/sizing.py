@@ -12,7 +12,7 @@ from ..core.scores import total_squares
 from ..core.solution import Solution
 from ..core.status import Status
 from ..dispatch import Array
-from ..exceptions import KnotWarning, trial_fits, warn
+from ..exceptions import KnotWarning, suppress_warnings, warn
 from ..model.penalties import Smooth
 from ..model.terms import Block
 from ..tables import Name
@@ -89,7 +89,7 @@ def with_spans(basis: Basis, sample: Sample, spans: int) -> Basis:
             f"{basis!r} has jumps, so no smoothness can be chosen for it. Give it df=, n_knots= or knots=."
         )
     bare = basis.resized(0).place_on(sample)
-    with trial_fits():
+    with suppress_warnings():
         return bare.resized(spans - 1).place_on(basis.support(sample).without_ties())
 
 

@@ -9,7 +9,7 @@ from ..bases import Natural, Spline
 from ..bases._ties import Ties
 from ..core.curve import Curve
 from ..core.scores import Scores
-from ..core.state_space import SmootherErrors
+from ..core.state_space import SmootherCovariance
 from ..dispatch import Array, bucket, pad, to_host
 from ..inputs import Rows
 from ..linalg.kalman import InformationState, Series, criteria, filtered_states
@@ -102,7 +102,7 @@ def fit_smoothing_spline(rows: Rows, curve: Curve) -> Fit:
     placed = replace(basis, knots=knots[1:-1], boundary=knots[[0, -1]])
     spline = Spline.from_frame(placed, _bspline_coef(steps, value, posterior.slope) + pooled.center)
     rss = pooled.within + pooled.totals @ (pooled.means - value) ** 2
-    errors = SmootherErrors(
+    errors = SmootherCovariance(
         knots=knots,
         forward=np.stack(forward.information),
         backward=np.stack(backward.information),

@@ -33,7 +33,7 @@ Estimator = Literal["plain", "penalised", "shaped", "free knots", "lasso", "loss
 NORMAL_DF = 1e9
 
 
-class Regression(Node, kw_only=True):
+class AbstractFit(Node, kw_only=True):
     """What `Fit` and `AdditiveFit` share.
 
     A statistic that theory does not give for a fit raises `UndefinedStatistic` with the reason.

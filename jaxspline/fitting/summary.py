@@ -11,7 +11,7 @@ from ..bases._basis import show
 from ..bases._knotted import KnotBasis
 from ..dispatch import Array
 from ..exceptions import UndefinedStatistic
-from .statistics import Regression
+from .statistics import AbstractFit
 
 if TYPE_CHECKING:
     from .additive_result import AdditiveFit
@@ -68,7 +68,7 @@ def if_defined(*lines: Callable[[], str]) -> list[str]:
     return found
 
 
-def coefficient_table(fit: Regression, shown: slice | np.ndarray = slice(None)) -> str:
+def coefficient_table(fit: AbstractFit, shown: slice | np.ndarray = slice(None)) -> str:
     names = np.array(fit.coef_names, object)[shown]
     coef = fit.coef[shown]
     if fit.saturated and not fit.likelihood.known_scale:
@@ -80,7 +80,7 @@ def coefficient_table(fit: Regression, shown: slice | np.ndarray = slice(None)) 
     return table(["", "Estimate", "Std. Error", f"{letter} value", f"Pr(>|{letter}|)"], rows)
 
 
-def closing_lines(fit: Regression) -> list[str]:
+def closing_lines(fit: AbstractFit) -> list[str]:
     lines = _goodness_of_fit(fit)
     lines += if_defined(lambda: f"AIC: {fit.aic:.2f},  BIC: {fit.bic:.2f},  GCV: {fit.gcv:.6g}")
     if not fit.converged:
@@ -88,7 +88,7 @@ def closing_lines(fit: Regression) -> list[str]:
     return lines
 
 
-def _goodness_of_fit(fit: Regression) -> list[str]:
+def _goodness_of_fit(fit: AbstractFit) -> list[str]:
     if fit.estimator == "loss":
         # Sums of squares say nothing of a curve that minimises another loss.
         return []
@@ -106,7 +106,7 @@ def _goodness_of_fit(fit: Regression) -> list[str]:
     )
 
 
-def heading(fit: Regression, response: str, predictors: Iterable[str]) -> str:
+def heading(fit: AbstractFit, response: str, predictors: Iterable[str]) -> str:
     parts = [f"{_cell(response)} ~ {' + '.join(map(_cell, predictors))}"]
     if not fit.likelihood.is_quadratic:
         parts.append(f"{fit.family} with {fit.likelihood.link.name} link")

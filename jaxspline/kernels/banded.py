@@ -10,7 +10,8 @@ from ..dispatch import Array
 
 def inverse_root(matrix: Array, width: int) -> jax.Array:
     """The inverse of the upper Cholesky factor of a matrix with `width` diagonals from the main one up."""
-    size, offsets = len(matrix), np.arange(width)
+    size = len(matrix)
+    offsets = np.arange(width)
     columns = np.arange(size)[:, None] + offsets
     band = jnp.take_along_axis(matrix, np.minimum(columns, size - 1), axis=1) * (columns < size)
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ..dispatch import Array, namespace, pad, room
+from ..dispatch import Array, namespace, pad, padded_size
 from ..trees import Node, replace
 from .bsplines import nonzero
 from .search import Search, locate, prepare_search, take, wrap
@@ -88,7 +88,7 @@ class Pieces(Node):
         xp = namespace(self)
         origins = xp.repeat(self.breaks, 2)
         middles = origins[:-1] + (origins[1:] - origins[:-1]) / 2
-        size = room(len(origins), self)
+        size = padded_size(len(origins), self)
         return Table(
             search=prepare_search(middles, rows),
             ends=self.breaks[np.array([0, -1])],

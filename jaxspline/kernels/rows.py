@@ -46,7 +46,7 @@ def is_large(rows: int) -> bool:
     return not is_symbolic_dim(rows) and rows > 3 * _SMALL
 
 
-def typical(rows: int) -> int:
+def size_class(rows: int) -> int:
     """A row count that gets the same search tables as `rows`, so that such counts share what is cached."""
     return _MEDIUM if is_large(rows) else 0
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float, Int
 
-from ..dispatch import Array, constant, namespace, pad, room
+from ..dispatch import Array, namespace, pad, padded_size, stop_gradient
 from ..trees import Node
 from .rows import is_large
 
@@ -26,10 +26,10 @@ class Search(Node):
 
 def prepare_search(edges: Array, rows: int) -> Search:
     xp = namespace(edges)
-    edges = constant(edges)
+    edges = stop_gradient(edges)
     ends = xp.stack([edges[0], edges[-1]])
     count = xp.asarray(len(edges), xp.int32)
-    padded = pad(edges, room(len(edges) + 1, edges), fill=xp.nan)
+    padded = pad(edges, padded_size(len(edges) + 1, edges), fill=xp.nan)
     if not is_large(rows):
         return Search(padded, ends, count)
     before = xp.searchsorted(_cell(ends, edges), xp.arange(_CELLS + 1)).astype(xp.int32)
@@ -46,7 +46,7 @@ def take(table: Array, index: Array) -> jax.Array:
 
 def locate(search: Search, x: Float[Array, "*shape"], closed: str = "left") -> Int[jax.Array, "*shape"]:
     """0 left of the edges, i in the i-th interval, and `count` to their right. Both ends count as inside."""
-    x = constant(x)
+    x = stop_gradient(x)
     edges = jnp.asarray(search.edges)
     passed = jnp.greater_equal if closed == "left" else jnp.greater
 
@@ -76,7 +76,7 @@ def wrap(x: Array, ends: Array) -> tuple[Array, Array]:
     cycles = jnp.floor((x - ends[0]) / period)
     place = x - cycles * period
     # Rounding can leave it a step outside; the correction carries no gradient.
-    return place + constant(jnp.clip(place, ends[0], ends[1]) - place), cycles
+    return place + stop_gradient(jnp.clip(place, ends[0], ends[1]) - place), cycles
 
 
 def _cell(ends: Array, x: Array) -> Array:

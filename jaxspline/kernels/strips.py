@@ -85,7 +85,8 @@ class Strips(NamedTuple):
 
 
 def _window(array: Array, corners: Array) -> jax.Array:
-    axes, batch = tuple(range(array.ndim)), corners.ndim - 1
+    axes = tuple(range(array.ndim))
+    batch = corners.ndim - 1
     numbers = jax.lax.GatherDimensionNumbers(tuple(batch + axis for axis in axes), (), axes)
     return jax.lax.gather(array, corners, numbers, (WIDTH,) * array.ndim, mode="promise_in_bounds")
 

@@ -39,7 +39,8 @@ class Spans(Node):
     def between(
         cls, edges: Array, degree: int, rows: int, periodic: bool = False, closed: str = "left"
     ) -> "Spans":
-        xp, search = namespace(edges), prepare_search(edges, rows)
+        xp = namespace(edges)
+        search = prepare_search(edges, rows)
         span = np.minimum(np.maximum(np.arange(len(search.edges)) - 1, 0), len(edges) - 2)
         left = pad(xp.concatenate([edges[:1], edges]), len(span))
         return cls(search, left, edges[span + 1], 1 / nonzero(xp.diff(edges))[span], degree, periodic, closed)
@@ -124,9 +125,10 @@ class BernsteinRows(NamedTuple):
         return terms
 
 
-def side_by_side(columns: list[Array]) -> jax.Array:
+def stack_columns(columns: list[Array]) -> jax.Array:
     """`jnp.stack(columns, -1)` as selects, which XLA fuses into one loop and compiles in half the time."""
-    place, out = jnp.expand_dims(jnp.arange(len(columns)), range(columns[0].ndim)), columns[0][..., None]
+    place = jnp.expand_dims(jnp.arange(len(columns)), range(columns[0].ndim))
+    out = columns[0][..., None]
     for k, column in enumerate(columns[1:], 1):
         out = jnp.where(place == k, column[..., None], out)
     return jnp.asarray(out)

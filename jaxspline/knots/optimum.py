@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 
 from ..bases._frames import BSplineFrame
 from ..control import iterate
-from ..dispatch import Array, constant
+from ..dispatch import Array, stop_gradient
 from ..kernels.bsplines import blossom, windows
 from ..linalg import lapack
 from ..linalg.cone import Cone, ConeProblem
@@ -109,7 +109,7 @@ class _Face(NamedTuple):
 
 def exact_knots(rows: UnitRows, optimum: Optimum) -> Float[Array, " k"]:
     """The optimum's knots to the last digits, with their total derivatives in the rows."""
-    face = _whitened(_face_of(constant(rows), optimum))
+    face = _whitened(_face_of(stop_gradient(rows), optimum))
     shift = _newton_shift(face)
     weights = face.weights + face.directions[: len(face.weights)] @ shift
     face = face._replace(rows=rows, optimum=optimum._replace(knots=face.knots(shift)), weights=weights)

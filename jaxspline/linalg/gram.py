@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ..control import seldom
-from ..dispatch import Array, constant, namespace
+from ..dispatch import Array, namespace, stop_gradient
 from ..kernels.banded import inverse_root
 from ..trees import Node, replace
 from . import lapack
@@ -93,7 +93,7 @@ class AbstractGram(Node):
         is_doubtful = ~(xp.diagonal(exact) ** 2 > _DOUBTFUL_PIVOT * self.noise).all()
         upper = seldom(is_doubtful, lambda: self._lifted_triangle(scale, is_live, penalty), exact)
         weight = xp.where(is_live, 1, 10 * np.finfo(scale.dtype).eps)
-        return constant(upper * (weight / scale)[None])
+        return stop_gradient(upper * (weight / scale)[None])
 
     def lifted_inverse(self, penalty: Array) -> tuple[Float[Array, "p p"], Float[Array, ""]]:
         """A root of the inverse, and the log determinant, lifted so that both are smooth in the penalty."""
@@ -101,7 +101,7 @@ class AbstractGram(Node):
         scale, is_live = self._equilibrate(penalty)
         upper = self._lifted_triangle(scale, is_live, penalty)
         log_det = 2 * (xp.log(abs(xp.diagonal(upper)) / scale) * is_live).sum()
-        return constant(lapack.invert_upper(upper) * (scale * is_live)[:, None]), constant(log_det)
+        return stop_gradient(lapack.invert_upper(upper) * (scale * is_live)[:, None]), stop_gradient(log_det)
 
     def inverse(self, penalty: Array | float = 0.0, roughness: Callable[[], Array] | None = None) -> Inverse:
         """Of the penalised matrix. If that is singular, the inverse that gives the least `roughness`.
@@ -111,7 +111,7 @@ class AbstractGram(Node):
         xp = namespace(self, penalty)
         scale = self._equilibrate(penalty)[0]
         kept = scale * self.has_data
-        added = constant(penalty * scale**2)
+        added = stop_gradient(penalty * scale**2)
         root = self._inverse_triangle(kept, added)
         condition = (root**2).sum(1).max()
         condition = xp.where(condition * len(root) ** 0.5 < 0.1 / self.noise, condition, xp.inf)
@@ -121,12 +121,14 @@ class AbstractGram(Node):
         if roughness is None:
             return inverse
         needed = xp.isinf(condition) & xp.isfinite(scale.sum())
-        return seldom(needed, lambda: self._smoothest(scale, kept, added, constant(roughness())), inverse)
+        return seldom(
+            needed, lambda: self._smoothest(scale, kept, added, stop_gradient(roughness())), inverse
+        )
 
     def _equilibrate(self, penalty: Array | float) -> tuple[Float[Array, " p"], Bool[Array, " p"]]:
         """The scale of each column, and which columns the data or the penalty touch."""
         xp = namespace(self, penalty)
-        diagonal = constant(self.diagonal * self.has_data + penalty)
+        diagonal = stop_gradient(self.diagonal * self.has_data + penalty)
         is_live = diagonal > 0
         typical = xp.where(is_live.any(), diagonal.max(), 1)
         return xp.where(is_live, diagonal, typical) ** -0.5, is_live
@@ -192,7 +194,7 @@ class DenseGram(AbstractGram):
         return replace(self, entries=self.entries * factor)
 
     def _unit(self, scale: Array, added: Array) -> Array:
-        return constant(self.entries * scale[:, None] * scale[None] + namespace(self, added).diag(added))
+        return stop_gradient(self.entries * scale[:, None] * scale[None] + namespace(self, added).diag(added))
 
     def _triangle(self, scale: Array, added: Array) -> Array:
         return lapack.cholesky(self._unit(scale, added))
@@ -200,7 +202,7 @@ class DenseGram(AbstractGram):
     def _inverse_triangle(self, scale: Array, added: Array) -> Array:
         if self.band == 1:
             xp = namespace(self, added)
-            diagonal = constant(self.diagonal * scale**2 + added)
+            diagonal = stop_gradient(self.diagonal * scale**2 + added)
             return xp.diag(xp.where(diagonal > 0, diagonal, xp.nan) ** -0.5)
         if self.band and namespace(self, added) is not np:
             return inverse_root(self._unit(scale, added), self.band)

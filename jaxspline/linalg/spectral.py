@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from ..dispatch import Array, Flag, constant, namespace
+from ..dispatch import Array, Flag, namespace, stop_gradient
 from . import lapack
 from .gram import AbstractGram
 
@@ -50,12 +50,12 @@ def diagonalise(
         padding: 1 for columns that only fill out a size. They become penalised directions with no data.
     """
     xp = namespace(gram, root)
-    mass = constant(gram.diagonal)
-    root = constant(root)
+    mass = stop_gradient(gram.diagonal)
+    root = stop_gradient(root)
     size = len(mass)
     eps = float(np.finfo(mass.dtype).eps)
     columns = size if padding is None else size - padding.sum()
-    balance = _balance(mass, (root**2).sum(0), constant(typical_weight)) * columns
+    balance = _balance(mass, (root**2).sum(0), stop_gradient(typical_weight)) * columns
     penalty = xp.sqrt(balance) * root
     if padding is not None:
         penalty = xp.concatenate([penalty, xp.diag(padding * xp.sqrt(mass.max()))])

@@ -57,7 +57,8 @@ def _local(breaks: Array, x: Array, degree: int, order: int) -> tuple[jax.Array,
 @precise
 def _local_jvp(degree: int, order: int, primals: Any, tangents: Any) -> Any:
     """The slopes come from a table too. The grid is fixed, and gets no gradient."""
-    (first, values), slopes = _local(*primals, degree, order), _local(*primals, degree, order + 1)[1]
+    first, values = _local(*primals, degree, order)
+    slopes = _local(*primals, degree, order + 1)[1]
     return (first, values), (np.zeros(first.shape, jax.dtypes.float0), slopes * tangents[1][:, None])
 
 
@@ -124,7 +125,8 @@ def _finer_breaks(old: np.ndarray, batch: np.ndarray, grid: int, resolution: flo
     mass = (1 - _EVEN_SHARE) * np.linspace(0, 1, len(at)) + _EVEN_SHARE * (at - low) / (high - low)
     kept = np.union1d(old, [low, high])
     kept = kept if len(kept) - 1 <= grid else kept[[0, -1]]
-    marks, parts = np.interp(kept, at, mass), np.ones(len(kept) - 1, int)
+    marks = np.interp(kept, at, mass)
+    parts = np.ones(len(kept) - 1, int)
     for _ in range(grid - len(parts)):
         parts[np.argmax(np.diff(marks) / parts)] += 1
     pieces = [

@@ -17,7 +17,8 @@ class Fixed:
     """
 
     def __init__(self, saved: bytes) -> None:
-        self.saved, self.array = saved, np.load(io.BytesIO(saved))
+        self.saved = saved
+        self.array = np.load(io.BytesIO(saved))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Fixed) and self.saved == other.saved

@@ -74,10 +74,12 @@ class KANLayer(Module):
         key: jax.Array,
     ) -> None:
         shape = as_count("out_size", out_size, 1), as_count("in_size", in_size, 1)
-        grid, ends = as_count("grid", grid, 1, MAX_GRID), as_parameter("boundary", boundary)
+        grid = as_count("grid", grid, 1, MAX_GRID)
+        ends = as_parameter("boundary", boundary)
         if ends.shape != (2,) or not ends[0] < ends[1]:
             raise ValueError(f"boundary must be (low, high) with low < high; got {boundary}.")
-        self.degree, self.activation = as_count("degree", degree, 0, MAX_DEGREE), activation
+        self.degree = as_count("degree", degree, 0, MAX_DEGREE)
+        self.activation = activation
         dtype = jnp.result_type(float) if dtype is None else dtype
         breaks = np.tile(np.linspace(ends[0], ends[1], grid + 1), (shape[1], 1))
         self.breaks = freeze(breaks, np.float64 if jnp.dtype(dtype) == np.float64 else np.float32)
@@ -165,7 +167,8 @@ class KANLayer(Module):
 @jax.numpy_dtype_promotion("standard")
 def _forward(layer: KANLayer, x: jax.Array) -> jax.Array:
     dtype = jnp.promote_types(x.dtype, layer.coef.dtype)
-    at, x = x.astype(jnp.promote_types(dtype, layer.breaks.dtype)), x.astype(dtype)
+    at = x.astype(jnp.promote_types(dtype, layer.breaks.dtype))
+    x = x.astype(dtype)
     splines = (
         edge_columns(layer.breaks, at, layer.degree).ravel().astype(dtype)
         @ layer.coef.reshape(layer.out_size, -1).T

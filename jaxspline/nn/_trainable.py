@@ -118,12 +118,14 @@ class TrainableSpline(Module):
         """The module nearest to these frame coefficients. `mixing` sets the units of training."""
         check_columns_limit(basis.columns_count)
         check_shape(basis, shape)
-        dtype, frame = jnp.result_type(float), basis.frame()
+        dtype = jnp.result_type(float)
+        frame = basis.frame()
         basis.check_resolution(dtype)
         columns, free = frame_generators(frame, shape)
         level = coef[frame.one].mean() * (free > 0)
         origin = nearest_weights(columns[:, :free], free, frame.one * level)
-        origin, count = np.pad(origin, (0, columns.shape[1] - free)), columns.shape[1]
+        origin = np.pad(origin, (0, columns.shape[1] - free))
+        count = columns.shape[1]
         if mixing is None:
             mixing = np.eye(count) * float(np.std(coef) or abs(coef).max() or 1)
         weights = nearest_weights(columns, free, coef - frame.one * level)
@@ -149,7 +151,8 @@ class TrainableSpline(Module):
         """The curve at every entry of x. With channels, its last axis picks the curve. `key` is ignored."""
         if self.raw.ndim == 1:
             return self.spline(x, derivative)
-        x, channels = as_numbers("x", x), self.raw.shape[1]
+        x = as_numbers("x", x)
+        channels = self.raw.shape[1]
         if x.shape[-1:] not in ((), (1,), (channels,)):
             raise ValueError(f"x needs a last axis of {channels} channels; got shape {x.shape}.")
         return _by_channel(thaw(self), jnp.broadcast_to(x, (*x.shape[:-1], channels)), derivative)
@@ -254,7 +257,8 @@ def _simple_curve(basis: Basis, shape: Shape) -> Array:
     frame = basis.frame()
     if not isinstance(frame, BSplineFrame) or frame.cycle:
         return frame.one * float("nonnegative" in shape)
-    x, length = frame.breaks[0] + frame.greville, frame.greville[-1] or 1
+    x = frame.breaks[0] + frame.greville
+    length = frame.greville[-1] or 1
     bend = ("convex" in shape) - ("concave" in shape)
     curve = (-x if "decreasing" in shape else x) + bend * (x - x.mean()) ** 2 / (2 * length)
     return curve - curve.min() * ("nonnegative" in shape)

@@ -11,7 +11,7 @@ from ..columns import as_vector
 from ..core.curve import Curve, covering, follows_rows
 from ..core.equations import NormalEquations, RowSums
 from ..core.passes import Data
-from ..dispatch import Array, constant, is_traced, namespace
+from ..dispatch import Array, is_traced, namespace, stop_gradient
 from ..kernels.bsplines import blossom, windows
 from ..model.likelihoods import Gaussian
 from ..trees import Node
@@ -78,7 +78,8 @@ def _moments(data: Data, curve: Curve) -> Moments:
 
 
 def _same_space(first: Basis, second: Basis) -> bool:
-    (ours, layout), (theirs, other_layout) = jax.tree.flatten(first), jax.tree.flatten(second)
+    ours, layout = jax.tree.flatten(first)
+    theirs, other_layout = jax.tree.flatten(second)
     if layout != other_layout or any(np.shape(a) != np.shape(b) for a, b in zip(ours, theirs, strict=True)):
         return False
     return follows_rows(first) or is_traced((ours, theirs)) or all(map(np.array_equal, ours, theirs))
@@ -95,7 +96,7 @@ def _merge(first: Moments, second: Moments) -> Moments:
     # About their joint mean, neither batch loses digits to the other's level.
     weight = first.sums.counts.weight + second.sums.counts.weight
     share = second.sums.counts.weight / xp.where(weight > 0, weight, 1)
-    level = constant(first.sums.level * (1 - share) + second.sums.level * share)
+    level = stop_gradient(first.sums.level * (1 - share) + second.sums.level * share)
     one = first.basis.frame().one.astype(level.dtype)
     total = jax.tree.map(xp.add, first.sums.about(level, one), second.sums.about(level, one))
     return Moments(first.basis, total._replace(level=level, average=level))

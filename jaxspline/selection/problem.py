@@ -12,7 +12,7 @@ from ..columns import check_aligned
 from ..core.curve import Curve
 from ..core.equations import Counts
 from ..core.folds import counts_by_group
-from ..exceptions import trial_fits
+from ..exceptions import suppress_warnings
 from ..fitting.fitter import AbstractFitter, Candidate
 from ..inputs import Rows, refuse_tracers
 from .fitters import read_fitter
@@ -106,7 +106,7 @@ class CVProblem(Generic[Candidate]):
 def attempt(function: Callable[P, T], *args: P.args, **options: P.kwargs) -> T | Exception:
     """The result of a trial fit, or what stopped it. One candidate never stops the others."""
     try:
-        with trial_fits():
+        with suppress_warnings():
             return function(*args, **options)
     except (ValueError, FloatingPointError) as error:
         return error

@@ -8,7 +8,7 @@ import equinox as eqx
 import numpy as np
 
 from ..dispatch import Array, bucket, double_precision, is_jax, namespace, pad
-from ..exceptions import trial_fits
+from ..exceptions import suppress_warnings
 from ..fitting.curves import center_of
 from ..fitting.fitter import AbstractFitter
 from ..inputs import Rows
@@ -47,7 +47,7 @@ class Scorer:
     def total(self, fitted: Any, test: Rows) -> float:
         """The weighted sum of a fit's losses on these rows."""
         offset = 0 if test.offset is None else test.offset
-        with double_precision(), trial_fits():
+        with double_precision(), suppress_warnings():
             eta = fitted.predict(self.fitter.predictors(test), scale="link", offset=offset)
             losses = self._by_row(eta, test.y)
             if test.weights is None:

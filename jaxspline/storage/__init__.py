@@ -8,7 +8,7 @@ import os
 from ..fitting.additive_result import AdditiveFit
 from ..fitting.many_result import Fits
 from ..fitting.result import Fit
-from ..fitting.statistics import Regression
+from ..fitting.statistics import AbstractFit
 from . import archive, v1, v2
 from .record import Record, Unsupported
 
@@ -17,7 +17,7 @@ VERSION = 2
 _UPGRADES = {1: v1.upgrade}
 
 
-def save(fit: Regression | Fits, path: str | os.PathLike[str]) -> None:
+def save(fit: AbstractFit | Fits, path: str | os.PathLike[str]) -> None:
     archive.write({"format": "jaxspline", "version": VERSION, "fit": v2.to_record(fit)}, path)
 
 

@@ -12,18 +12,18 @@ from .. import bases
 from ..bases import Basis, Spline
 from ..bases._knotted import KnotBasis
 from ..core.additive import Coefficients
-from ..core.covariance import Errors, FrameErrors
+from ..core.covariance import Covariance, FrameCovariance
 from ..core.curve import Curve
 from ..core.lasso import Path
 from ..core.scores import Scores
-from ..core.state_space import SmootherErrors
+from ..core.state_space import SmootherCovariance
 from ..core.status import Status
 from ..fitting.additive_result import AdditiveFit
 from ..fitting.effects import Effect
 from ..fitting.many_batches import FreeKnots, Member, Stack, band_of
 from ..fitting.many_result import Fits
 from ..fitting.result import Fit
-from ..fitting.statistics import Regression
+from ..fitting.statistics import AbstractFit
 from ..inputs import Labels
 from ..model.likelihoods import FAMILIES
 from ..model.penalties import Lasso, Penalty, Ridge, Smooth
@@ -56,7 +56,7 @@ _STATISTICS = ("n", "rank", "edf", "rss", "deviance", "null_deviance", "pearson"
 _EXTRAPOLATIONS = ("linear", "constant", "polynomial", "zero", "nan")
 
 
-def to_record(fit: Regression | Fits) -> Fields:
+def to_record(fit: AbstractFit | Fits) -> Fields:
     if isinstance(fit, Fits):
         return _many_record(fit)
     if isinstance(fit, AdditiveFit):
@@ -247,12 +247,12 @@ def _covariance_record(fit: Fit) -> Fields | None:
     errors = fit.errors
     if errors is None:
         return None
-    if isinstance(errors, FrameErrors):
+    if isinstance(errors, FrameCovariance):
         record = {"kind": "root", "root": np.asarray(errors.root), "null": _host(errors.null)}
         if "knot_root" in fit.extras:
             record["knot_root"] = np.asarray(fit.extras["knot_root"])
         return record
-    assert isinstance(errors, SmootherErrors)
+    assert isinstance(errors, SmootherCovariance)
     return {
         "kind": "state_space",
         "knots": np.asarray(errors.knots),
@@ -263,11 +263,11 @@ def _covariance_record(fit: Fit) -> Fields | None:
     }
 
 
-def _read_covariance(record: Record, basis: Basis) -> Errors:
+def _read_covariance(record: Record, basis: Basis) -> Covariance:
     if record.word("kind", ("root", "state_space")) == "root":
         return _read_root(record, basis)
     count = len(np.asarray(basis.knots)) + 2
-    return SmootherErrors(
+    return SmootherCovariance(
         knots=record.array("knots", count),
         forward=record.array("forward", 3, count),
         backward=record.array("backward", 3, count),
@@ -276,10 +276,10 @@ def _read_covariance(record: Record, basis: Basis) -> Errors:
     )
 
 
-def _read_root(record: Record, basis: Basis) -> FrameErrors:
+def _read_root(record: Record, basis: Basis) -> FrameCovariance:
     frame = basis.frame()
     null = record.array("null", frame.size, None) if record.has("null") else None
-    return FrameErrors(frame=frame, root=record.array("root", frame.size, None), null=null)
+    return FrameCovariance(frame=frame, root=record.array("root", frame.size, None), null=null)
 
 
 def _host(array: Any) -> np.ndarray | None:
