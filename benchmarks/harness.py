@@ -71,6 +71,7 @@ class R:
     timed: str
     answer: str
     data: dict
+    environment: dict | None = None
 
     def measure(self):
         script = f"""
@@ -84,19 +85,20 @@ class R:
             warm <- if (length(times) > 1) times[-1] else times
             result <- c(median(warm), {self.answer})
         """
-        result = run_r(script, self.data)
+        result = run_r(script, self.data, self.environment)
         return result[0], result[1:]
 
 
-def run_r(script, data):
+def run_r(script, data, environment=None):
     """The numbers that a script leaves in `result`, given each entry of `data` as a vector."""
     with tempfile.TemporaryDirectory() as folder:
         for name, values in data.items():
             np.asarray(values, float).tofile(Path(folder, name))
         reads = [f'{name} <- readBin("{name}", "double", {np.size(values)})' for name, values in data.items()]
         Path(folder, "job.R").write_text("\n".join([*reads, script, 'writeBin(as.double(result), "result")']))
+        command = [os.environ.get("RSCRIPT", "Rscript"), "job.R"]
         subprocess.run(
-            [os.environ.get("RSCRIPT", "Rscript"), "job.R"], cwd=folder, check=True, stdout=sys.stderr
+            command, cwd=folder, check=True, stdout=sys.stderr, env=os.environ | (environment or {})
         )
         return np.fromfile(Path(folder, "result"))
 

@@ -18,7 +18,7 @@ def five_columns(n, family):
 
 @job("additive, Gaussian, n=1e7", None, 10**7, "gaussian")
 @job("additive, Gaussian, n=1,000", 2, 1000, "gaussian")
-@job("additive, binomial, n=1e6", 4, 10**6, "binomial")
+@job("additive, binomial, n=1e6", 8, 10**6, "binomial")
 @job("additive, Gaussian, n=1e6", 10, 10**6, "gaussian")
 def additive(n, family):
     x, y = five_columns(n, family)

@@ -23,7 +23,9 @@ def bam(x, y, k, family, at):
     peers = {}
     for threads in {1, CORES} if len(y) >= MANY_ROWS else {1}:
         call = f"bam({formula}, {family}(), discrete = TRUE, nthreads = {threads})"
-        peers[f"mgcv bam, nthreads={threads}"] = R("library(mgcv)", call, answer, data)
+        # As mgcv advises, its own threads run on a BLAS that has none.
+        environment = {"OPENBLAS_NUM_THREADS": "1"} if threads > 1 else None
+        peers[f"mgcv bam, nthreads={threads}"] = R("library(mgcv)", call, answer, data, environment)
     return peers
 
 

@@ -39,6 +39,9 @@ _UNLIMITED = 1e100
 # BIC takes an RSS under this share of the total sum of squares for a perfect fit.
 _PERFECT_FIT = 1e-12
 # Knots that fill the boundary exactly still fit, whatever the rounding.
+# Up to this many rows may be pins, which the search weighs at most this many times the heaviest other.
+_MOST_PINS = 16
+_PIN_WEIGHT = 1e7
 _ROOM_SLACK = 1e-9
 
 
@@ -112,9 +115,10 @@ def best_knots(
     rows: Rows, basis: Basis, shape: Shape, min_gap: float | None = None, effort: int = 1, seed: int = 0
 ) -> tuple[Basis, float, SearchReport]:
     """The basis on its best knots, and the least gap that they keep."""
+    basis = movable(basis)
+    rows = _with_pins_eased(rows)
     sample = sample_of(rows)
     center = center_of(rows)
-    basis = movable(basis)
     bare = _without_knots(basis, sample, shape)
     scale = UnitScale(*np.asarray(bare.boundary))
     digest = Digest.of(rows, sample, center, _MOST_POINTS)
@@ -147,6 +151,16 @@ def best_knots(
     if is_outlier.any():
         notes.append(f"The knots were placed without {is_outlier.sum()} isolated outlier(s).")
     return bare.with_knots(knots), gap, SearchReport(converged, tuple(notes))
+
+
+def _with_pins_eased(rows: Rows) -> Rows:
+    """A few very heavy rows pin the curve just as well with less weight, and then round no others away."""
+    if rows.weights is None:
+        return rows
+    weights = np.asarray(rows.weights)
+    pins = min(_MOST_PINS, np.count_nonzero(weights) // 2)
+    heaviest = _PIN_WEIGHT * np.partition(weights, -pins - 1)[-pins - 1]
+    return rows._replace(weights=rows.weights.clip(max=heaviest)) if weights.max() > heaviest else rows
 
 
 def _without_knots(basis: KnotBasis, sample: Sample, shape: Shape) -> KnotBasis:
