@@ -38,10 +38,10 @@ _LEAST_GAP = 1e-4
 _UNLIMITED = 1e100
 # BIC takes an RSS under this share of the total sum of squares for a perfect fit.
 _PERFECT_FIT = 1e-12
-# Knots that fill the boundary exactly still fit, whatever the rounding.
 # Up to this many rows may be pins, which the search weighs at most this many times the heaviest other.
 _MOST_PINS = 16
 _PIN_WEIGHT = 1e7
+# Knots that fill the boundary exactly still fit, whatever the rounding.
 _ROOM_SLACK = 1e-9
 
 
@@ -160,7 +160,10 @@ def _with_pins_eased(rows: Rows) -> Rows:
     weights = np.asarray(rows.weights)
     pins = min(_MOST_PINS, np.count_nonzero(weights) // 2)
     heaviest = _PIN_WEIGHT * np.partition(weights, -pins - 1)[-pins - 1]
-    return rows._replace(weights=rows.weights.clip(max=heaviest)) if weights.max() > heaviest else rows
+    if weights.max() <= heaviest:
+        return rows
+    with double_precision():
+        return rows._replace(weights=rows.weights.clip(max=heaviest))
 
 
 def _without_knots(basis: KnotBasis, sample: Sample, shape: Shape) -> KnotBasis:
