@@ -149,7 +149,7 @@ def test_a_lam_that_swings_between_working_problems_settles():
         penalty = fit.coef @ basis(x).T @ (y - fit(x))
         return fit.deviance + penalty + np.linalg.slogdet(hessian)[1] - 18 * np.log(lam)
 
-    for y in series.T[[5007, 5587]]:
+    for y in series.T[[5007, 5587, 9285]]:
         fit = js.fit(x, y, basis, penalty=js.Smooth(), family="binomial")
         assert fit.converged
         lower, best, higher = (laplace(y, fit.lam * factor) for factor in (0.9, 1, 1.1))

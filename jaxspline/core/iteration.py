@@ -141,7 +141,7 @@ class _Stride(NamedTuple):
 
     def limit(self, last: Smoothing, chosen: Smoothing, steps: Array) -> tuple[Smoothing, "_Stride"]:
         xp = namespace(chosen.lam)
-        applies = last.is_interior & chosen.is_interior & (steps > _FREE_STEPS)
+        applies = (last.is_interior | chosen.is_interior) & (steps > _FREE_STEPS)
         wanted = xp.log(xp.where(applies, chosen.lam / last.lam, 1))
         swings = (wanted * self.move < 0) & (abs(wanted) > abs(self.move) / 2)
         longest = xp.where(swings, abs(self.move) / 2, self.longest * _STRIDE_GROWTH)
@@ -149,7 +149,8 @@ class _Stride(NamedTuple):
         move = xp.where(is_held, xp.sign(wanted) * longest, wanted)
         lam = xp.where(is_held, last.lam * xp.exp(move), chosen.lam)
         converged = chosen.converged & ~(abs(wanted - move) > _HELD_TOLERANCE).any()
-        return chosen._replace(lam=lam, converged=converged), _Stride(move, longest)
+        limited = chosen._replace(lam=lam, is_interior=chosen.is_interior | is_held, converged=converged)
+        return limited, _Stride(move, longest)
 
 
 class _Irls(NamedTuple):
