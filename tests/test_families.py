@@ -153,7 +153,7 @@ def test_a_lam_that_swings_between_working_problems_settles():
         fit = js.fit(x, y, basis, penalty=js.Smooth(), family="binomial")
         assert fit.converged
         lower, best, higher = (laplace(y, fit.lam * factor) for factor in (0.9, 1, 1.1))
-        assert best < min(lower, higher)
+        assert best < min(lower, higher) + 1e-6
 
 
 def test_monotone_logistic_fit_is_the_constrained_optimum():

@@ -145,12 +145,14 @@ class _Stride(NamedTuple):
         wanted = xp.log(xp.where(applies, chosen.lam / last.lam, 1))
         swings = (wanted * self.move < 0) & (abs(wanted) > abs(self.move) / 2)
         longest = xp.where(swings, abs(self.move) / 2, self.longest * _STRIDE_GROWTH)
-        is_held = abs(wanted) > longest
+        # REML is level at infinity, so a lam that comes back from there only to return may stay.
+        longest = xp.where(swings & ~last.is_interior, 0, longest)
+        is_held = chosen.is_interior & (abs(wanted) > longest)
         move = xp.where(is_held, xp.sign(wanted) * longest, wanted)
         lam = xp.where(is_held, last.lam * xp.exp(move), chosen.lam)
-        converged = chosen.converged & ~(abs(wanted - move) > _HELD_TOLERANCE).any()
-        limited = chosen._replace(lam=lam, is_interior=chosen.is_interior | is_held, converged=converged)
-        return limited, _Stride(move, longest)
+        is_interior = xp.where(is_held, longest > 0, chosen.is_interior)
+        converged = chosen.converged & ~(is_interior & (abs(wanted - move) > _HELD_TOLERANCE)).any()
+        return chosen._replace(lam=lam, is_interior=is_interior, converged=converged), _Stride(move, longest)
 
 
 class _Irls(NamedTuple):
