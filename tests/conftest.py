@@ -32,6 +32,13 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def release_programs():
+    """Each compiled program maps memory, and Linux allows a process only some 65,000 mappings."""
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture(autouse=True)
 def close_figures():
     yield
