@@ -93,8 +93,8 @@ def test_names_and_levels_keep_their_types(tmp_path):
     ("name", "file"),
     [
         ("Fit", "plain"),
-        ("FrameErrors", "knots"),
-        ("SmootherErrors", "smoothing_spline"),
+        ("FrameCovariance", "knots"),
+        ("SmootherCovariance", "smoothing_spline"),
         ("Scores", "plain"),
         ("Labels", "dates"),
         ("Path", "lasso"),
