@@ -5,6 +5,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import jax
 import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
@@ -25,6 +26,8 @@ def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield
     plt.close("all")
+    # Each compiled program maps memory, and Linux limits how many mappings a process has.
+    jax.clear_caches()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
